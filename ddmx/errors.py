@@ -1,0 +1,24 @@
+"""The errors that ddmx raises for input that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DdmxError(ValueError):
+    """Bad input. The message names the cause and the remedy."""
+
+
+class UnresolvedError(DdmxError):
+    """The solver cannot reach its stated accuracy for these parameters."""
+
+
+class FitWarning(UserWarning):
+    """A fit did not converge, or left trials out."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> DdmxError:
+    """Return the error for a misspelt name, listing the valid ones."""
+    names = [str(item) for item in valid]
+    close = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return DdmxError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")

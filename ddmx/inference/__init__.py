@@ -1,0 +1,1 @@
+"""From a Spec and trials to estimates, and from estimates to predictions."""

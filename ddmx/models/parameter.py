@@ -1,0 +1,64 @@
+"""The declaration of one model parameter."""
+
+from dataclasses import KW_ONLY, dataclass
+from math import inf, isfinite
+
+import numpy as np
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+
+REAL = (-inf, inf)
+NON_NEGATIVE = (0.0, inf)
+POSITIVE = (np.finfo(float).tiny.item(), inf)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of a model.
+
+    Parameters
+    ----------
+    bounds
+        The finite range that maximum likelihood searches.
+    default
+        The value when none is given. Without one the parameter is free in a ``Spec``.
+    signed
+        Whether stimulus coding multiplies the parameter by the sign of the stimulus.
+    domain
+        The values for which the model is defined, if wider than ``bounds``.
+    typical
+        The range of usual values, if narrower than ``bounds``. Searches start in it, and the
+        default prior of a hierarchical fit puts about 95% of the group mean in it.
+    doc
+        A few words on what the parameter means.
+    """
+
+    bounds: tuple[float, float]
+    _: KW_ONLY
+    default: float | None = None
+    signed: bool = False
+    domain: tuple[float, float] | None = None
+    typical: tuple[float, float] | None = None
+    doc: str = ""
+
+    def __post_init__(self) -> None:
+        low, high = self.bounds
+        if not (isfinite(low) and isfinite(high) and low < high):
+            raise DdmxError(f"bounds must be two finite numbers, low then high; got {self.bounds}.")
+        if low < self.valid[0] or high > self.valid[1]:
+            raise DdmxError(f"bounds {self.bounds} must lie within the domain {self.domain}.")
+
+    @property
+    def valid(self) -> tuple[float, float]:
+        """The closed range of possible values."""
+        return self.domain or self.bounds
+
+    def check(self, name: str, values: Floats) -> None:
+        """Raise if any of ``values`` is impossible."""
+        low, high = self.valid
+        bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
+        if bad.any():
+            wording = {REAL: "finite", NON_NEGATIVE: "zero or more", POSITIVE: "positive"}
+            need = wording.get((low, high), f"between {low:g} and {high:g}")
+            raise DdmxError(f"Parameter {name} must be {need}; got {name}={values[bad].flat[0]:g}.")

@@ -1,0 +1,1 @@
+"""Numba kernels that turn dynamics into first-passage probabilities. They see only arrays."""
