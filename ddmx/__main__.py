@@ -1,0 +1,5 @@
+"""``python -m ddmx``."""
+
+from ddmx.cli import main
+
+main()

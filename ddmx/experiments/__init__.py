@@ -1,0 +1,5 @@
+"""Declarative experiments: data sets, models, an estimator and analyses, run durably."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,97 @@
+"""What a run prints: progress bars on a terminal, plain lines anywhere else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import rich.console
+from rich.text import Text
+
+from ddmx.report.items import Table
+from ddmx.report.tables import as_text, is_numeric
+
+MOST_ROWS = 120
+
+
+@dataclass
+class _Task:
+    total: int
+    bar: Any = None
+    done: int = 0
+
+
+class Console:
+    """Prints users' text as it is, never as markup."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._rich = rich.console.Console(quiet=quiet, highlight=False, markup=False, emoji=False)
+        self._task = _Task(0)
+
+    def say(self, line: str, style: str = "") -> None:
+        """Print one line."""
+        self._rich.print(line, style=style, soft_wrap=True)
+
+    def table(self, table: Table) -> None:
+        """Print a table with aligned columns, never wrapping or cutting a cell."""
+        from rich.cells import cell_len
+
+        frame = table.frame
+        columns = []
+        for (name, texts), numeric in zip(
+            as_text(frame.head(MOST_ROWS)), is_numeric(frame), strict=True
+        ):
+            width = max(map(cell_len, (name, *texts)))
+            cells = [(text, " " * (width - cell_len(text))) for text in (name, *texts)]
+            columns.append([pad + text if numeric else text + pad for text, pad in cells])
+        self.say(f"\n{table.title}", "bold")
+        for index, row in enumerate(zip(*columns, strict=True)):
+            self.say("  ".join(row).rstrip(), "" if index else "cyan")
+        if len(frame) > MOST_ROWS:
+            self.say(f"… and {len(frame) - MOST_ROWS:,} more rows in the saved table.")
+
+    @contextmanager
+    def progress(self, title: str, total: int) -> Iterator[None]:
+        """Count ``total`` steps, each marked by `advance`."""
+        outer, self._task = self._task, _Task(total)
+        try:
+            if self._rich.is_terminal and total:
+                with self._bar(title, outer):
+                    yield
+            else:
+                yield
+        finally:
+            self._task = outer
+
+    def advance(self, line: str = "") -> None:
+        """Finish a step, and print ``line`` about it."""
+        task = self._task
+        task.done += 1
+        if task.bar:
+            task.bar.advance(task.bar.task_ids[-1])
+        if line:
+            self._rich.print(
+                Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line), soft_wrap=True
+            )
+
+    @contextmanager
+    def _bar(self, title: str, outer: _Task) -> Iterator[None]:
+        from rich import progress
+
+        bar = self._task.bar = outer.bar or progress.Progress(
+            progress.SpinnerColumn(),
+            "{task.description}",
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=self._rich,
+            transient=True,
+        )
+        row = bar.add_task(title, total=self._task.total)
+        bar.start()
+        try:
+            yield
+        finally:
+            bar.remove_task(row)
+            if not outer.bar:
+                bar.stop()

@@ -1,0 +1,178 @@
+"""Where units of work run: in this process, in local worker processes, or on Dask."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import cloudpickle
+
+from ddmx.errors import DdmxError
+
+# Starting a worker and importing the numerical libraries in it takes two to three seconds.
+WORTH_WORKERS = 8.0
+CONNECT_SECONDS = 15
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Executor:
+    """Runs each job in this process, when it is submitted."""
+
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+        self.slots = 1
+        """How many jobs to keep in flight."""
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that one job may use."""
+        return max(1, self.cores // self.slots)
+
+    def expect(self, jobs: int, seconds: float) -> None:
+        """Announce ``jobs`` jobs that would together take about ``seconds`` on one core."""
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        """Start ``function(*args)``."""
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        """Stop all work and release the workers."""
+
+
+class LocalExecutor(Executor):
+    """Moves from this process to one worker per core once there is enough work to repay them.
+
+    Each worker is a pool of its own, so that one that crashes takes only its own job with it.
+    """
+
+    def __init__(self, cores: int) -> None:
+        super().__init__(cores)
+        self._drivers = ThreadPoolExecutor(cores)
+        self._workers: dict[int, Any] = {}
+        self._starting = threading.Lock()
+        self._closed = False
+
+    def expect(self, jobs: int, seconds: float) -> None:
+        repaid = bool(self._workers) or seconds > WORTH_WORKERS
+        self.slots = max(1, min(self.cores, jobs)) if repaid else 1
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        if self.slots == 1:
+            return super().submit(function, *args)
+        return self._drivers.submit(self._drive, _pack(function, args))
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+        for worker in list(self._workers.values()):
+            worker.shutdown(kill_workers=True)
+        self._drivers.shutdown(cancel_futures=True)
+
+    def _drive(self, payload: bytes) -> Any:
+        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+        driver = threading.get_ident()
+        with self._starting:
+            if self._closed:
+                return None
+            if driver not in self._workers:
+                self._workers[driver] = ProcessPoolExecutor(
+                    1,
+                    initializer=_serve,
+                    initargs=(os.getpid(),),
+                    env=dict.fromkeys(THREAD_VARIABLES, "1"),
+                )
+            future = self._workers[driver].submit(_unpack_and_call, payload)
+        try:
+            return future.result()
+        except BrokenProcessPool:
+            del self._workers[driver]
+            raise DdmxError(
+                "Its worker process died, perhaps for lack of memory. Try again with fewer jobs."
+            ) from None
+
+
+class DaskExecutor(Executor):
+    """Runs jobs on a Dask cluster, which repeats those of a worker that it loses."""
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(cores=1)
+        self._owned = isinstance(client, str)
+        self._client = _connect(client) if self._owned else client
+        self._executor = self._client.get_executor(pure=False)
+
+    def expect(self, jobs: int, seconds: float) -> None:
+        # All jobs are queued at once, so that an adaptive cluster sees the demand.
+        self.slots = max(1, jobs)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        return self._executor.submit(_unpack_and_call, _pack(function, args))
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+        if self._owned:
+            self._client.close()
+
+
+def make_executor(n_jobs: int | None, client: Any) -> Executor:
+    """Return the executor for a Dask client or address, or else for ``n_jobs`` local cores."""
+    if client is not None:
+        return DaskExecutor(client)
+    if n_jobs is None:
+        from joblib import cpu_count
+
+        n_jobs = cpu_count()
+    if n_jobs < 1:
+        raise DdmxError(f"The number of jobs must be at least 1; got {n_jobs}.")
+    return LocalExecutor(n_jobs)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise DdmxError("A scheduler needs Dask: pip install 'ddmx[dask]'.") from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DdmxError(
+            f"No Dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`."
+        ) from None
+
+
+def _pack(function: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+    """Pickle a job together with the user's models, which a worker has never imported."""
+    from ddmx.models import get_model, list_models
+
+    classes = {name: type(get_model(name)) for name in list_models()}
+    plugins = {name: cls for name, cls in classes.items() if not cls.__module__.startswith("ddmx.")}
+    return cloudpickle.dumps((plugins, function, args))
+
+
+def _unpack_and_call(payload: bytes) -> Any:
+    from ddmx.models import register
+
+    plugins, function, args = cloudpickle.loads(payload)
+    for name, cls in plugins.items():
+        register(name)(cls)
+    return function(*args)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit as soon as the parent is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,88 @@
+"""Read an experiment from a TOML file or a Python script, and import its plug-ins."""
+
+import hashlib
+import linecache
+import sys
+import tomllib
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import cloudpickle
+
+from ddmx.errors import DdmxError
+from ddmx.experiments.strict import located
+
+if TYPE_CHECKING:
+    from ddmx.experiments.schema import Experiment
+
+
+def load_experiment(path: str | Path) -> "Experiment":
+    """Read an experiment. Paths in it are relative to its own folder.
+
+    Parameters
+    ----------
+    path
+        A ``.toml`` file, or a ``.py`` script that assigns an `Experiment` to ``experiment``.
+    """
+    from ddmx.experiments.schema import Experiment
+
+    path = Path(path)
+    if not path.is_file():
+        raise DdmxError(f"There is no experiment file {path}.")
+    folder = path.resolve().parent
+    if path.suffix == ".py":
+        experiment = getattr(_import_file(path), "experiment", None)
+        if not isinstance(experiment, Experiment):
+            raise DdmxError(f"{path} must assign an Experiment to the name `experiment`.")
+        return experiment.model_copy(update={"folder": folder / experiment.folder})
+    if path.suffix != ".toml":
+        raise DdmxError(f"{path} is not a .toml or .py file. For a file of trials, use `ddmx fit`.")
+    try:
+        declared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise DdmxError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    with located(str(path)):
+        return Experiment(**{**declared, "folder": folder / str(declared.get("folder", ""))})
+
+
+def load_plugin(plugin: str, folder: Path = Path()) -> None:
+    """Import a ``.py`` file, relative to ``folder``, or an installed module."""
+    if not plugin.endswith(".py"):
+        with _blaming(plugin):
+            import_module(plugin)
+    elif (folder / plugin).is_file():
+        _import_file(folder / plugin)
+    else:
+        raise DdmxError(f"There is no plug-in file {folder / plugin}.")
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Run a file as a module whose classes reach workers by value, so they need no copy of it."""
+    path = path.resolve()
+    module = ModuleType(f"_ddmx_{hashlib.sha256(bytes(path)).hexdigest()[:8]}_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    cloudpickle.register_pickle_by_value(module)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    linecache.checkcache(str(path))
+    # The import system would reuse its bytecode after an edit within the same second.
+    with _blaming(str(path)):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == source]
+        kind = "" if isinstance(error, DdmxError) else f"{type(error).__name__}: "
+        raise DdmxError(f"{source}{lines[-1] if lines else ''}: {kind}{error}") from error

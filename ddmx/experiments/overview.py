@@ -1,0 +1,166 @@
+"""The parts of the report that every run has: data, models, convergence, methods, provenance."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+import ddmx
+import ddmx.data
+from ddmx.data.summary import describe_mapping
+from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key, Unit
+from ddmx.report.items import Item, Note, Table
+from ddmx.report.methods import DataRecord, FitRecord, methods_paragraph
+
+DIAGNOSTICS = ("rhat", "ess", "divergences")
+OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")
+
+
+def count_trials(trials: xr.Dataset) -> int:
+    """Return the number of real trials, answered or not."""
+    return int(ddmx.data.is_trial(trials).sum())
+
+
+def data_items(study: Study) -> Iterator[Item]:
+    """Yield what was read of each data set, and what was left out."""
+    rows = [_data_row(study, data) for data in study.data]
+    yield Table("Data sets", _informative(pd.DataFrame(rows)), name="summary", main=True)
+    excluded = pd.DataFrame(_exclusions(study), columns=["data", "from", "reason", "rows"])
+    if len(excluded):
+        yield Table("Rows left out", excluded, name="exclusions", main=True)
+    else:
+        yield Note("No row was left out.")
+    for data, trials in study.data_sets.items():
+        for note in json.loads(trials.attrs.get("notes", "[]")):
+            yield Note(f"{data}: {note}", warning=True)
+
+
+def model_items(study: Study) -> Iterator[Table]:
+    """Yield each model's parameters, once for all data sets on which they resolve alike."""
+    for model in study.models():
+        variants: dict[str, list[Unit]] = {}
+        for unit in (unit for unit in study.units.values() if unit.model == model):
+            variants.setdefault(unit.description.to_csv() + unit.estimator.method, []).append(unit)
+        for units in variants.values():
+            label, first = study.model_label(model), units[0]
+            title = f"{model}{f' ({label})' * (label != model)}: {first.spec().model.name}"
+            title += f" by {first.estimator.method} on {', '.join(unit.data for unit in units)}"
+            name = model if len(variants) == 1 else f"{model}-{first.data}"
+            yield Table(title, _informative(first.description), name=name)
+
+
+def settings_table(study: Study) -> Table:
+    """Return the resolved options of every fit."""
+    rows = [
+        {"data": unit.data, "model": unit.model, "method": unit.estimator.method}
+        | {option: unit.description.attrs[option] for option in OPTIONS}
+        for unit in study.units.values()
+    ]
+    return Table("Options of each fit", _informative(pd.DataFrame(rows)), name="options")
+
+
+def convergence_table(study: Study, problems: dict[Key, str]) -> Table:
+    """Return the state of every fit, the failed ones included."""
+    rows = []
+    for key, unit in study.units.items():
+        row: dict[str, Any] = {"data": unit.data, "model": unit.model}
+        row |= {"method": unit.estimator.method, "converged": key not in problems}
+        if (fit := study.fitted.get(key)) is not None:
+            row |= _diagnostics(fit) | {"estimates_at_limit": _at_limit(fit)}
+        rows.append(row | {"problem": problems.get(key, "")})
+    return Table(
+        "Convergence of each fit",
+        _informative(pd.DataFrame(rows)),
+        caption="Sampled fits show their largest R-hat and smallest effective sample size. An "
+        "estimate at a limit of its search range has no meaningful standard error.",
+    )
+
+
+def methods_note(study: Study, problems: dict[Key, str], analyses: Iterable[str]) -> Note:
+    """Return the methods paragraph for the fits that finished."""
+    data = [
+        DataRecord(
+            study.label(name),
+            trials.sizes["subject"],
+            count_trials(trials),
+            sum(ddmx.data.exclusions(trials).values()),
+            study.experiment.data[name].simulate is not None,
+        )
+        for name, trials in study.data_sets.items()
+    ]
+    fits = [_record(study, key, key not in problems) for key in study if key in study.fitted]
+    return Note(methods_paragraph(data, fits, analyses, study.seed))
+
+
+def provenance_table(study: Study) -> Table:
+    """Return the seed, the versions that made the fits, and the digest of each data set."""
+    rows = [("seed", str(study.seed)), ("ddmx", ddmx.__version__)]
+    for fit in study.fitted.values():
+        rows += json.loads(fit.attrs["provenance"])["versions"].items()
+    rows += [(f"digest of {data}", ddmx.data.data_hash(study.trials(data))) for data in study.data]
+    return Table(
+        "Seed, versions and data",
+        pd.DataFrame(dict.fromkeys(rows).keys(), columns=["item", "value"]),
+    )
+
+
+def _data_row(study: Study, data: str) -> dict[str, Any]:
+    trials, declared = study.trials(data), study.experiment.data[data]
+    return {
+        "data": data,
+        "label": declared.label or "",
+        "subjects": trials.sizes["subject"],
+        "trials": count_trials(trials),
+        "unanswered": int(trials["omitted"].sum()),
+        "median_rt": float(trials["rt"].median()),
+        "responses": describe_mapping(ddmx.data.response_mapping(trials)),
+        "source": declared.origin,
+    }
+
+
+def _exclusions(study: Study) -> Iterator[tuple[str, str, str, int]]:
+    for data in study.data:
+        everywhere = ddmx.data.exclusions(study.trials(data))
+        yield from ((data, "everything", why, n) for why, n in everywhere.items() if n)
+        models: dict[tuple[str, int], list[str]] = {}
+        for model in study.models(data):
+            filtered = ddmx.data.exclusions(study.trials(data, model))
+            own = {why: n - everywhere.get(why, 0) for why, n in filtered.items()}
+            for why, n in (own | study.units[data, model].description.attrs["left_out"]).items():
+                if n:
+                    models.setdefault((why, n), []).append(model)
+        for (why, n), names in models.items():
+            scope = "all fits" if names == study.models(data) else f"fits of {', '.join(names)}"
+            yield data, scope, why, n
+
+
+def _record(study: Study, key: Key, converged: bool) -> FitRecord:
+    unit, fit = study.units[key], study.fitted[key]
+    return FitRecord(
+        data=study.label(unit.data),
+        label=study.model_label(unit.model),
+        model=unit.spec().model.name,
+        parameters=unit.description,
+        filtered=count_trials(study.trials(unit.data)) - count_trials(unit.trials),
+        method=unit.estimator.method,
+        sampler=json.loads(fit[f"models/{unit.model}"].attrs["settings"]),
+        diagnostics=_diagnostics(fit),
+        converged=converged,
+    )
+
+
+def _diagnostics(fit: xr.DataTree) -> dict[str, float]:
+    return {name: float(fit[name].item()) for name in DIAGNOSTICS if name in fit.data_vars}
+
+
+def _at_limit(fit: xr.DataTree) -> int:
+    flags = [flag for name, flag in fit.data_vars.items() if str(name).endswith("_at_limit")]
+    return sum(int(flag.any("condition").sum()) for flag in flags)
+
+
+def _informative(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop the columns that are empty throughout."""
+    return frame.loc[:, ~(frame.isna() | (frame.astype(object) == "")).all()]

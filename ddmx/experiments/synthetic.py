@@ -1,0 +1,137 @@
+"""Studies simulated from a model, with subjects who differ, groups and history effects."""
+
+from itertools import product
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError, unknown
+from ddmx.experiments.strict import Strict
+from ddmx.limits import check_limit
+
+Levels = Annotated[list[int | float | str], Field(min_length=1)]
+PREVIOUS = "prevresp"
+
+
+def _as_mean(value: Any) -> Any:
+    return {"mean": value} if isinstance(value, int | float) else value
+
+
+class Normal(Strict):
+    """A value drawn once for each subject. A plain number stands for its mean."""
+
+    mean: float = 0.0
+    sd: NonNegativeFloat = 0.0
+
+
+class Generating(Normal):
+    """A parameter's true value: a subject's own level plus effects of the columns.
+
+    A key of ``effects`` is a numeric column, a level (``"drug=yes"``) or a product of such terms
+    (``"prevresp:drug=yes"``). Its value multiplies that term.
+    """
+
+    effects: dict[str, Annotated[Normal, BeforeValidator(_as_mean)]] = Field(default_factory=dict)
+
+
+class Simulation(Strict):
+    """A simulated data set. It also has a ``prevresp`` column, on which parameters may depend.
+
+    Parameters
+    ----------
+    model
+        A registered model. Its signed parameters follow the sign of ``stimulus``.
+    subjects, trials
+        Subjects in each group, and trials for each subject.
+    within, between
+        Columns and their levels. The former are balanced and shuffled within each subject; the
+        combinations of the latter make the groups.
+    parameters
+        A number or a `Generating` table for each parameter.
+    seed
+        By default derived from the experiment's seed and the name of the data set.
+    """
+
+    model: str = "ddm"
+    subjects: PositiveInt
+    trials: PositiveInt
+    within: dict[str, Levels] = Field(default_factory=lambda: {"stimulus": [-1, 1]})  # type: ignore[arg-type]
+    between: dict[str, Levels] = Field(default_factory=dict)
+    parameters: dict[str, Annotated[Generating, BeforeValidator(_as_mean)]]
+    seed: Annotated[int, Field(ge=0)] | None = None
+
+    def draw(self, rng: np.random.Generator) -> pd.DataFrame:
+        """Return one row for each trial."""
+        from ddmx.models import get_model
+
+        model, design = get_model(self.model), self._design(rng)
+        for name in self.parameters:
+            if name not in model.parameters:
+                raise unknown("parameter", name, model.parameters)
+        # Each trial is simulated after both previous responses, in one call; the sequence of
+        # choices then decides which of the two happened.
+        both = pd.concat([design.assign(**{PREVIOUS: previous}) for previous in (-1, 1)])
+        values = {name: _true_values(true, both, rng) for name, true in self.parameters.items()}
+        for name in values:
+            if model.parameters[name].signed and "stimulus" in both:
+                values[name] = values[name] * np.sign(_term("stimulus", both))
+        drawn = model.simulate(len(both), rng, **values)
+        rt, response = (drawn[x].to_numpy().reshape(2, -1, self.trials) for x in ("rt", "response"))
+        branch = _follow_choices(response, rng)
+        return design.assign(
+            **{PREVIOUS: 2 * branch.ravel() - 1},
+            rt=np.choose(branch, rt).ravel(),
+            response=np.choose(branch, response).ravel(),
+        )
+
+    def _design(self, rng: np.random.Generator) -> pd.DataFrame:
+        groups, cells = _crossed(self.between), _crossed(self.within)
+        n = len(groups) * self.subjects
+        check_limit("trials", n * self.trials, "Simulate fewer subjects or trials.")
+        subject = np.repeat(np.arange(n), self.trials)
+        cell = rng.permuted(np.tile(np.arange(self.trials) % len(cells), (n, 1)), axis=1)
+        parts = groups.iloc[subject // self.subjects], cells.iloc[cell.ravel()]
+        design = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        return design.assign(subject=subject + 1)
+
+
+def _crossed(columns: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(list(product(*columns.values())), columns=list(columns))
+
+
+def _true_values(true: Generating, design: pd.DataFrame, rng: np.random.Generator) -> Floats:
+    subject = design["subject"].to_numpy() - 1
+    n = subject.max() + 1
+    values = rng.normal(true.mean, true.sd, n)[subject]
+    for key, effect in true.effects.items():
+        term = np.prod([_term(part.strip(), design) for part in key.split(":")], axis=0)
+        values += rng.normal(effect.mean, effect.sd, n)[subject] * term
+    return values
+
+
+def _term(term: str, design: pd.DataFrame) -> Floats:
+    name, is_level, level = (part.strip() for part in term.partition("="))
+    if name not in design:
+        raise unknown("column", name, design.columns)
+    column = design[name]
+    if is_level:
+        levels = {str(value): value for value in column.unique()}
+        if level not in levels:
+            raise unknown(f"level of {name}", level, levels)
+        column = column == levels[level]
+    elif not pd.api.types.is_numeric_dtype(column):
+        raise DdmxError(f"{name} must be numeric here. Name a level: '{name}={column.iloc[0]}'.")
+    return column.to_numpy(dtype=float)
+
+
+def _follow_choices(response: Floats, rng: np.random.Generator) -> np.ndarray:
+    """Return 1 where the previous response is +1, else 0, given the responses after either."""
+    branch = np.empty(response.shape[1:], dtype=int)
+    subject = np.arange(len(branch))
+    branch[:, 0] = rng.integers(2, size=len(branch))
+    for trial in range(branch.shape[1] - 1):
+        branch[:, trial + 1] = response[branch[:, trial], subject, trial] > 0
+    return branch

@@ -1,0 +1,105 @@
+"""The unit of work: one model fitted to one data set."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+import ddmx
+from ddmx.errors import DdmxError, FitWarning
+from ddmx.experiments.schema import Estimator, FromFit, Model
+
+Key = tuple[str, str]
+"""The names of a data set and of a model."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A model as resolved for a data set, and the trials that pass its row filter."""
+
+    data: str
+    model: str
+    declared: Model
+    trials: xr.Dataset
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.data}"
+
+    @property
+    def estimator(self) -> Estimator:
+        return self.declared.estimator or Estimator()
+
+    @cached_property
+    def staged(self) -> dict[str, tuple[Key, str]]:
+        """For each parameter that another fit fixes, that fit and its parameter."""
+        staged = {}
+        for name, value in (self.declared.model_extra or {}).items():
+            source = FromFit(**value) if isinstance(value, dict) and "fit" in value else value
+            if isinstance(source, FromFit):
+                staged[name] = (source.data or self.data, source.fit), source.parameter or name
+        return staged
+
+    @property
+    def needs(self) -> list[Key]:
+        """The fits that must come first."""
+        return list(dict.fromkeys(key for key, _ in self.staged.values()))
+
+    def spec(self, fits: Mapping[Key, xr.DataTree] | None = None) -> "ddmx.Spec":
+        """Build the spec. Without the earlier ``fits``, staged parameters are left free."""
+        given = {
+            name: "free" if fits is None else ddmx.Given.from_fits(fits[key], key[1], parameter)
+            for name, (key, parameter) in self.staged.items()
+        }
+        base, settings = self.declared.model, (self.declared.model_extra or {}) | given
+        if base is None:
+            raise DdmxError(f"It needs `model`, one of: {', '.join(ddmx.list_models())}.")
+        if not isinstance(base, ddmx.Spec):
+            return ddmx.Spec.from_dict({"model": base} | settings)
+        return ddmx.Spec.from_dict(base.to_dict() | {"model": base.model} | settings)
+
+    @cached_property
+    def description(self) -> pd.DataFrame:
+        """Each parameter's role, formula, bounds and prior, checked against the trials."""
+        from ddmx.inference.describe import describe
+
+        table = describe(self.spec(), self.trials, self.estimator.method)
+        for name, ((data, model), parameter) in self.staged.items():
+            row = table["parameter"] == name
+            table.loc[row, table.columns.difference(["parameter"])] = ""
+            table.loc[row, "role"] = f"fixed at {parameter} of {model} on {data}"
+        return table
+
+    @property
+    def seconds(self) -> float:
+        """A rough guess at its time on one core, to order the work and to decide on workers."""
+        per_trial = {"mle": 1e-5, "gsquare": 1e-4, "hierarchical": 3e-4}[self.estimator.method]
+        closed_form = type(self.spec().model).solver is not ddmx.Diffusion.solver
+        trials = self.trials["rt"].size
+        return per_trial * (trials if closed_form else 3e4 * self.trials.sizes["subject"])
+
+
+def fit_unit(
+    trials: xr.Dataset, name: str, spec: "ddmx.Spec", options: dict[str, Any], n_jobs: int = 1
+) -> xr.DataTree:
+    """Fit one spec, wherever it runs. The caller reads the result's own record of problems."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        return ddmx.fit(trials, {name: spec}, n_jobs=n_jobs, progress=False, **options)
+
+
+def convergence_problem(fit: xr.DataTree) -> str | None:
+    """Say what is wrong with a fit of one model, if anything."""
+    bad = ~fit["converged"].to_numpy()[0].astype(bool)
+    if not bad.any():
+        return None
+    reasons = list(dict.fromkeys(fit["status"].to_numpy()[0][bad]))
+    subjects = [str(subject) for subject in fit["subject"].to_numpy()[bad]]
+    who = "" if bad.all() else f" for {bad.sum()} of {bad.size} subjects ({_few(subjects, ', ')})"
+    return f"did not converge{who}: {_few(reasons, '; ').rstrip('.')}."
+
+
+def _few(texts: list[str], separator: str) -> str:
+    return separator.join(texts[:5] + ["…"] * (len(texts) > 5))

@@ -1,0 +1,1 @@
+"""The HTML report of a run, and the export of its tables and figures."""

@@ -1,0 +1,162 @@
+"""The methods paragraph, written from what was run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+import ddmx
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    """What was read of one data set."""
+
+    label: str
+    subjects: int
+    trials: int
+    excluded: int
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """What was done in one fit. ``parameters`` is the table of `ddmx.inference.describe`."""
+
+    data: str
+    label: str
+    model: str
+    parameters: pd.DataFrame
+    filtered: int
+    method: str
+    sampler: dict[str, Any]
+    diagnostics: dict[str, float]
+    converged: bool
+
+
+def methods_paragraph(
+    data: Sequence[DataRecord], fits: Sequence[FitRecord], analyses: Iterable[str], seed: int
+) -> str:
+    """Return the paragraph. ``analyses`` holds each analysis's own sentence."""
+    sentences = [
+        f"We analysed {listed(map(_data, data))} with ddmx {ddmx.__version__} (seed {seed}).",
+        *_models(fits),
+        *_by_group(fits, _likelihood),
+        *_by_group(fits, _filter),
+        *_by_group(fits, _estimator),
+        _convergence(fits),
+        *analyses,
+    ]
+    return " ".join(dict.fromkeys(filter(None, sentences)))
+
+
+def listed(words: Iterable[str]) -> str:
+    """Return "a, b and c", without repeats."""
+    *first, last = dict.fromkeys(words)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 trial" or "1,200 trials"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _data(record: DataRecord) -> str:
+    details = f"{counted(record.subjects, 'subject')}, {counted(record.trials, 'trial')}"
+    if record.excluded:
+        details += f" after excluding {counted(record.excluded, 'row')}"
+    return f"“{record.label}” ({'simulated; ' * record.simulated}{details})"
+
+
+def _models(fits: Sequence[FitRecord]) -> Iterable[str]:
+    variants: dict[tuple[str, str], list[str]] = {}
+    for fit in fits:
+        variants.setdefault((fit.label, _parameters(fit)), []).append(fit.data)
+    for (label, wording), data in variants.items():
+        everywhere = set(data) == {fit.data for fit in fits}
+        yield f"Model “{label}”{'' if everywhere else f' (for {_quoted(data)})'} was {wording}."
+
+
+def _parameters(fit: FitRecord) -> str:
+    roles: dict[str, list[str]] = {}
+    for row in fit.parameters.to_dict("records"):
+        role, formula = row["role"], row["formula"]
+        if role != "fixed" and row["parameter"] != "p_outlier":
+            terms = f" {formula}" if formula not in ("", "~ 1") else ""
+            roles.setdefault(role, []).append(row["parameter"] + terms)
+    wording = {"free": "for each subject", "shared": "shared by all subjects"}
+    parts = [f"{listed(names)} {wording.get(role, role)}" for role, names in roles.items()]
+    return f"the {fit.model} model with {'; '.join(parts) or 'no free parameter'}"
+
+
+def _by_group(fits: Sequence[FitRecord], describe: Callable[[FitRecord], str]) -> Iterable[str]:
+    """Yield each distinct description once, with the fits that it is true of as its subject."""
+    groups: dict[str, list[FitRecord]] = {}
+    for fit in fits:
+        groups.setdefault(describe(fit), []).append(fit)
+    for wording, group in groups.items():
+        if wording:
+            yield f"{_subject(group, fits)} {wording}."
+
+
+def _subject(group: Sequence[FitRecord], fits: Sequence[FitRecord]) -> str:
+    if len(group) == len(fits):
+        return "All fits" if len(fits) > 1 else "The fit"
+    labels, data = [fit.label for fit in group], [fit.data for fit in group]
+    if sum(fit.label in labels for fit in fits) == len(group):
+        return f"The fits of {_quoted(labels)}"
+    if sum(fit.data in data for fit in fits) == len(group):
+        return f"The fits to {_quoted(data)}"
+    if sum(fit.label in labels and fit.data in data for fit in fits) == len(group):
+        return f"The fits of {_quoted(labels)} to {_quoted(data)}"
+    return "The fits of " + listed(f"“{fit.label}” to “{fit.data}”" for fit in group)
+
+
+def _quoted(labels: Iterable[str]) -> str:
+    return listed(f"“{label}”" for label in labels)
+
+
+def _likelihood(fit: FitRecord) -> str:
+    options = fit.parameters.attrs
+    lapse = fit.parameters.set_index("parameter").loc["p_outlier"]
+    parts = [f"used {options['coding']} coding"]
+    window = f"uniform on 0 to {options['outlier_window']:.3g} s"
+    if lapse["role"] != "fixed":
+        parts.append(f"estimated the share of lapses ({window})")
+    elif share := float(lapse["formula"]):
+        parts.append(f"assumed {100 * share:g}% lapses ({window})")
+    else:
+        parts.append("assumed no lapses")
+    if options.get("deadline"):
+        parts.append(f"censored omissions at the deadline ({options['deadline']})")
+    return listed(parts)
+
+
+def _filter(fit: FitRecord) -> str:
+    return f"left out {counted(fit.filtered, 'trial')} by a row filter" if fit.filtered else ""
+
+
+def _estimator(fit: FitRecord) -> str:
+    if fit.method == "mle":
+        return "maximised the likelihood"
+    if fit.method == "gsquare":
+        return "minimised G² over RT quantiles"
+    return (
+        "sampled a hierarchical posterior with NUTS ({chains} chains of {draws:,} draws after "
+        "{tune:,} tuning steps)"
+    ).format(**fit.sampler)
+
+
+def _convergence(fits: Sequence[FitRecord]) -> str:
+    sentences = []
+    if sampled := [fit.diagnostics for fit in fits if fit.method == "hierarchical"]:
+        table = pd.DataFrame(sampled)
+        sentences.append(
+            f"The largest R-hat was {table['rhat'].max():.3f} and the smallest effective sample "
+            f"size {table['ess'].min():,.0f}, with "
+            f"{counted(int(table['divergences'].sum()), 'divergent transition')}."
+        )
+    if bad := [fit for fit in fits if not fit.converged]:
+        sentences.append(f"{_subject(bad, fits)} did not converge.")
+    return " ".join(sentences)
