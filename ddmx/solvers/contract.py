@@ -28,7 +28,8 @@ class Observations(NamedTuple):
 
         weight * log((1 - p_outlier) * probability + p_outlier * lapse)
 
-    Densities always have weight 1. A cell holds densities or intervals, never both.
+    Densities always have weight 1. A cell holds densities or intervals, never both. Passing
+    one array as both ``low`` and ``high`` tells a solver that all observations are densities.
     """
 
     low: Floats
@@ -43,6 +44,12 @@ class Cells(NamedTuple):
 
     begin: Ints
     end: Ints
+
+    @property
+    def singletons(self) -> bool:
+        """Whether there are several cells, each with exactly one observation."""
+        several = self.begin.size > 1 and self.end[0] - self.begin[0] == 1
+        return bool(several and (self.end - self.begin == 1).all())
 
 
 class Solver(Protocol):
