@@ -66,7 +66,8 @@ class Outputs:
         else:
             tree = xr.DataTree(children=trees)
         if len(stored) == len(study.experiment.data) == 1:
-            self._folder.stage(RESULTS, lambda path: shutil.copyfile(*stored.values(), path))  # type: ignore[misc]
+            (only,) = stored.values()
+            self._folder.stage(RESULTS, lambda path: shutil.copyfile(only, path))
         elif trees:
             self._folder.stage(RESULTS, lambda path: ddmx.save(tree, path))
 

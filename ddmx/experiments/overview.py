@@ -12,6 +12,7 @@ import ddmx.data
 from ddmx.data.summary import describe_mapping
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, Unit
+from ddmx.inference.results import settings_of
 from ddmx.report.items import Item, Note, Table
 from ddmx.report.methods import DataRecord, FitRecord, methods_paragraph
 
@@ -146,7 +147,7 @@ def _record(study: Study, key: Key, converged: bool) -> FitRecord:
         parameters=unit.description,
         filtered=count_trials(study.trials(unit.data)) - count_trials(unit.trials),
         method=unit.estimator.method,
-        sampler=json.loads(fit[f"models/{unit.model}"].attrs["settings"]),
+        sampler=settings_of(fit),
         diagnostics=_diagnostics(fit),
         converged=converged,
     )

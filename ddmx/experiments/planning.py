@@ -1,6 +1,7 @@
 """Read an experiment's data and check all that can be checked before fitting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -60,20 +61,35 @@ def _read(experiment: Experiment, say: Callable[[str], object]) -> dict[str, xr.
 def _units(experiment: Experiment, data_sets: dict[str, xr.Dataset]) -> dict[Key, Unit]:
     units = {}
     for data, trials in data_sets.items():
-        # Models with the same filter share one object, which is how they are known to match.
-        filtered = {repr((None, None)): trials}
-        for model in experiment.models:
-            with located(f"models.{model} on {data}"):
-                if (declared := experiment.resolve(model, data)) is None:
-                    continue
-                rules = declared.keep, declared.drop
-                if repr(rules) not in filtered:
-                    selected = ddmx.data.select(trials, *rules)
-                    same = ddmx.data.exclusions(selected) == ddmx.data.exclusions(trials)
-                    filtered[repr(rules)] = trials if same else selected
-                unit = units[data, model] = Unit(data, model, declared, filtered[repr(rules)])
+        declared = list(_declared_units(experiment, data, trials))
+        for unit in declared:
+            unit = units[data, unit.model] = replace(unit, require=_required(unit, declared))
+            with located(f"models.{unit}"):
                 unit.description  # noqa: B018
     return units
+
+
+def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> Iterator[Unit]:
+    # Models that keep the same rows share one object, which is how they are known to match.
+    filtered = {repr((None, None)): trials}
+    for model in experiment.models:
+        with located(f"models.{model} on {data}"):
+            if (declared := experiment.resolve(model, data)) is None:
+                continue
+            rules = declared.keep, declared.drop
+            if repr(rules) not in filtered:
+                selected = ddmx.data.select(trials, *rules)
+                same = ddmx.data.exclusions(selected) == ddmx.data.exclusions(trials)
+                filtered[repr(rules)] = trials if same else selected
+            unit = Unit(data, model, declared, filtered[repr(rules)])
+            unit.incomplete_columns  # noqa: B018
+        yield unit
+
+
+def _required(unit: Unit, units: list[Unit]) -> tuple[str, ...]:
+    method = unit.estimator.method
+    rivals = [u for u in units if u.trials is unit.trials and u.estimator.method == method]
+    return tuple(sorted({column for rival in rivals for column in rival.incomplete_columns}))
 
 
 def _in_stages(
@@ -111,6 +127,9 @@ def _check_source(
     parameters = list(units[source].description["parameter"])
     if parameter not in parameters:
         raise unknown(f"parameter of {model}", parameter, parameters)
+    for column in units[source].spec().columns_of(parameter):
+        if column not in unit.trials.variables:
+            raise DdmxError(f"{parameter} of {model} depends on {column}, which {unit.data} lacks.")
     known = set(units[source].trials["subject"].to_numpy().tolist())
     for subject in unit.trials["subject"].to_numpy().tolist():
         if subject not in known:

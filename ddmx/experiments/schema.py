@@ -172,7 +172,8 @@ class Experiment(Strict):
 
     def resolve(self, model: str, data: str) -> Model | None:
         """Return ``model`` with what it inherits and overrides for ``data``, if fitted to it."""
-        resolved = Model(**{"estimator": self.estimator} | self._inherited(model, data))
+        keys: dict[str, Any] = {"estimator": self.estimator} | self._inherited(model, data)
+        resolved = Model(**keys)
         return resolved if resolved.data is None or data in resolved.data else None
 
     def _inherited(

@@ -65,10 +65,12 @@ class Data(Strict):
 
     def read(self, name: str, folder: Path, seed: int) -> xr.Dataset:
         """Return the trials of the data set called ``name``."""
-        options = {"quiet": True} | (self.model_extra or {})
+        options: dict[str, Any] = {"quiet": True} | (self.model_extra or {})
         if not isinstance(self.trials, xr.Dataset):
             return ddmx.data.read_trials(self._source(name, folder, seed), **options)
-        filters = {key: options.pop(key) for key in ("keep", "drop") if key in options}
+        filters: dict[str, Any] = {
+            key: options.pop(key) for key in ("keep", "drop") if key in options
+        }
         if unused := options.keys() - {"quiet"}:
             raise DdmxError(f"These trials are already read, so {min(unused)} cannot apply.")
         trials = ddmx.data.as_trials(self.trials)

@@ -76,17 +76,12 @@ def _slice(fit: xr.DataTree, subjects: np.ndarray) -> xr.DataTree:
 
 
 def _refit(group: Study, keys: list[Key]) -> dict[Key, xr.DataTree]:
+    units = {key: group.units[key] for key in keys}
     jobs = [
-        (
-            group.trials(*key),
-            key[1],
-            group.spec(*key),
-            group.estimator(*key).options | {"seed": group.seed},
-        )
-        for key in keys
+        (u.trials, u.model, group.spec(*key), u.options(group.seed)) for key, u in units.items()
     ]
     fits = dict(zip(keys, group.map(fit_unit, jobs), strict=True))
     for key, fit in fits.items():
         if problem := convergence_problem(fit):
-            raise DdmxError(f"Fitted to one group alone, {group.units[key]} {problem}")
+            raise DdmxError(f"Fitted to one group alone, {units[key]} {problem}")
     return fits

@@ -16,7 +16,6 @@ import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.folder import Folder
 
-Result = xr.DataTree | xr.Dataset | pd.DataFrame
 # No pickles: a folder that came from someone else must not be able to run code.
 FORMATS: dict[type, tuple[str, Callable[[Any, Path], object], Callable[[Path], Any]]] = {
     xr.DataTree: (".fit.nc", lambda fit, path: ddmx.save(fit, path), lambda path: ddmx.load(path)),
@@ -49,7 +48,7 @@ class Store:
                     return None
         return None
 
-    def put(self, key: str, result: Result) -> None:
+    def put(self, key: str, result: xr.DataTree | xr.Dataset | pd.DataFrame) -> None:
         """Store a result atomically."""
         kind = type(result)
         if kind not in FORMATS:

@@ -158,4 +158,6 @@ def stacked(frames: dict[Any, pd.DataFrame], column: str) -> pd.DataFrame:
     flat = {
         key: frame.reset_index(drop=not any(frame.index.names)) for key, frame in frames.items()
     }
+    # An empty table would turn the other tables' integers and booleans into floats and objects.
+    flat = {key: frame for key, frame in flat.items() if len(frame)} or flat
     return pd.concat(flat, names=[column, None]).reset_index(column).reset_index(drop=True)

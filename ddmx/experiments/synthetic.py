@@ -132,6 +132,6 @@ def _follow_choices(response: Floats, rng: np.random.Generator) -> np.ndarray:
     branch = np.empty(response.shape[1:], dtype=int)
     subject = np.arange(len(branch))
     branch[:, 0] = rng.integers(2, size=len(branch))
-    for trial in range(branch.shape[1] - 1):
+    for trial in range(response.shape[-1] - 1):
         branch[:, trial + 1] = response[branch[:, trial], subject, trial] > 0
     return branch

@@ -19,12 +19,17 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Unit:
-    """A model as resolved for a data set, and the trials that pass its row filter."""
+    """A model as resolved for a data set, and the trials that pass its row filter.
+
+    ``require`` names the columns with gaps that it or its rivals use. A trial that lacks one is
+    left out of all those fits, as in one call of `ddmx.fit`, so that they can be compared.
+    """
 
     data: str
     model: str
     declared: Model
     trials: xr.Dataset
+    require: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.model} on {self.data}"
@@ -32,6 +37,10 @@ class Unit:
     @property
     def estimator(self) -> Estimator:
         return self.declared.estimator or Estimator()
+
+    def options(self, seed: int) -> dict[str, Any]:
+        """Return the keyword arguments of `ddmx.fit`."""
+        return self.estimator.options | {"seed": seed, "require": self.require}
 
     @cached_property
     def staged(self) -> dict[str, tuple[Key, str]]:
@@ -57,16 +66,25 @@ class Unit:
         base, settings = self.declared.model, (self.declared.model_extra or {}) | given
         if base is None:
             raise DdmxError(f"It needs `model`, one of: {', '.join(ddmx.list_models())}.")
-        if not isinstance(base, ddmx.Spec):
-            return ddmx.Spec.from_dict({"model": base} | settings)
-        return ddmx.Spec.from_dict(base.to_dict() | {"model": base.model} | settings)
+        if isinstance(base, ddmx.Spec):
+            base, settings = base.model, base.to_dict() | settings
+        elif not isinstance(base, str | ddmx.Diffusion):
+            raise DdmxError(f"`model` must be a model's name or a ddmx.Spec; got {base!r}.")
+        return ddmx.Spec.from_dict(settings | {"model": base})
+
+    @cached_property
+    def incomplete_columns(self) -> list[str]:
+        """The columns that its formulas use and that some trials lack."""
+        columns = self.spec().columns
+        frame = ddmx.data.to_frame(self.trials, columns)
+        return [column for column in columns if frame[column].isna().any()]
 
     @cached_property
     def description(self) -> pd.DataFrame:
         """Each parameter's role, formula, bounds and prior, checked against the trials."""
         from ddmx.inference.describe import describe
 
-        table = describe(self.spec(), self.trials, self.estimator.method)
+        table = describe(self.spec(), self.trials, self.estimator.method, self.require)
         for name, ((data, model), parameter) in self.staged.items():
             row = table["parameter"] == name
             table.loc[row, table.columns.difference(["parameter"])] = ""

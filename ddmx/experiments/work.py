@@ -81,8 +81,7 @@ class Work:
             for data, model in unit.needs:
                 if (data, model) not in self.fits:
                     raise DdmxError(f"It needs {model} on {data}, which failed.")
-            options = unit.estimator.options | {"seed": self._seed}
-            arguments = unit.trials, unit.model, unit.spec(self.fits), options
+            arguments = unit.trials, unit.model, unit.spec(self.fits), unit.options(self._seed)
         except DdmxError as error:
             self._fail(unit, error)
             return None

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Iterable
+from typing import Any
 
 from ddmx.report.items import Figure
 
 # Without dates and random ids, the same figure is always the same file.
 METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
-SETTINGS = {"svg.hashsalt": "ddmx", "pdf.fonttype": 42}
+SETTINGS: Any = {"svg.hashsalt": "ddmx", "pdf.fonttype": 42}
 
 
 def render(item: Figure, formats: Iterable[str]) -> dict[str, bytes]:

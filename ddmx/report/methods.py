@@ -1,5 +1,6 @@
 """The methods paragraph, written from what was run."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import pandas as pd
 
 import ddmx
+
+FIXED = r"fixed at ([-+.e\d]+)"
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,10 @@ def _parameters(fit: FitRecord) -> str:
     roles: dict[str, list[str]] = {}
     for row in fit.parameters.to_dict("records"):
         role, formula = row["role"], row["formula"]
-        if role != "fixed" and row["parameter"] != "p_outlier":
+        if not re.fullmatch(FIXED, role) and row["parameter"] != "p_outlier":
             terms = f" {formula}" if formula not in ("", "~ 1") else ""
             roles.setdefault(role, []).append(row["parameter"] + terms)
-    wording = {"free": "for each subject", "shared": "shared by all subjects"}
+    wording = {"per subject": "for each subject", "shared": "shared by all subjects"}
     parts = [f"{listed(names)} {wording.get(role, role)}" for role, names in roles.items()]
     return f"the {fit.model} model with {'; '.join(parts) or 'no free parameter'}"
 
@@ -122,9 +125,9 @@ def _likelihood(fit: FitRecord) -> str:
     lapse = fit.parameters.set_index("parameter").loc["p_outlier"]
     parts = [f"used {options['coding']} coding"]
     window = f"uniform on 0 to {options['outlier_window']:.3g} s"
-    if lapse["role"] != "fixed":
+    if not (fixed := re.fullmatch(FIXED, lapse["role"])):
         parts.append(f"estimated the share of lapses ({window})")
-    elif share := float(lapse["formula"]):
+    elif share := float(fixed[1]):
         parts.append(f"assumed {100 * share:g}% lapses ({window})")
     else:
         parts.append("assumed no lapses")

@@ -1,14 +1,18 @@
 """The estimates of every fit, per subject and summarised."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.data.cells import label
 from ddmx.errors import unknown
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
+from ddmx.inference.results import conditions_of, detail, settings_of
+from ddmx.inference.spec import Free
+from ddmx.report.methods import listed
 
 COLUMNS = {
     "estimate": "",
@@ -17,6 +21,7 @@ COLUMNS = {
     "upper": "_upper",
     "at_limit": "_at_limit",
 }
+FIT_COLUMNS = ("n_trials", "n_params", "loglik", "g_squared", "converged", "status")
 KEYS = ["data", "model", "parameter", "condition"]
 
 
@@ -42,87 +47,80 @@ class Estimates(Analysis):
                 raise unknown("estimated parameter", name, estimated)
 
     def run(self, study: Study) -> Iterator[Item]:
-        rows = study.stack(
-            lambda data: stacked(
-                {m: self._rows(study, data, m) for m in study.models(data)}, "model"
-            )
-        )
+        rows = _each_fit(study, self._rows)
+        if rows.empty:
+            yield Note("These models estimate no parameter.")
+            return
         alone = rows["subject"].nunique() == 1
         if not alone:
             caption = "Mean, SD and range of the estimates of the subjects whose fit converged."
+            summary = _summary(rows)
             yield Table(
-                "Estimates over subjects",
-                _summary(rows),
-                name="summary",
-                caption=caption,
-                main=self.main,
+                "Estimates over subjects", summary, name="summary", caption=caption, main=self.main
             )
         caption = (
             "On the natural scale, with the standard error or posterior SD and a 95% interval."
         )
         yield Table("Estimates of each subject", rows, caption=caption, main=self.main and alone)
-        if limited := list(rows.loc[rows["at_limit"], "parameter"].unique()):
-            text = f"Some estimates of {', '.join(limited)} lie at a limit of their search range."
+        if len(slopes := _each_fit(study, _coefficient_rows)):
+            caption = "Of the formulas with a continuous covariate, on the scale of their link."
+            yield Table(
+                "Coefficients", slopes, name="coefficients", caption=caption, main=self.main
+            )
+        if limited := list(rows.loc[rows["at_limit"].astype(bool), "parameter"].unique()):
+            text = f"Some estimates of {listed(limited)} lie at a limit of their search range."
             yield Note(text, warning=True)
-        yield Table(
-            "Fit of each subject", study.stack(lambda data: _fit_rows(study, data)), name="fit"
-        )
+        fits = _each_fit(study, _fit_rows)
+        if len(doubts := fits[fits["converged"] & (fits["status"] != "ok")]):
+            yield Table(
+                "Cautions", doubts[[*KEYS[:2], "subject", "status"]], name="cautions", main=True
+            )
+        yield Table("Fit of each subject", fits, name="fit")
 
     def _rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
-        fit = study.fits(data, model).to_dataset().isel(model=0)
-        names = [
-            name for name in _estimated(study, data, model) if name in (self.parameters or [name])
-        ]
-        if not names:
-            return pd.DataFrame()
-        return stacked({name: _parameter_rows(fit, name) for name in names}, "parameter")
+        names = [n for n in _estimated(study, data, model) if n in (self.parameters or [n])]
+        tables = {name: _parameter_rows(study.fits(data, model), name) for name in names}
+        return stacked(tables, "parameter") if tables else pd.DataFrame()
+
+
+def _each_fit(study: Study, rows: Callable[[Study, str, str], pd.DataFrame]) -> pd.DataFrame:
+    return study.stack(lambda d: stacked({m: rows(study, d, m) for m in study.models(d)}, "model"))
 
 
 def _estimated(study: Study, data: str, model: str) -> list[str]:
-    table = study.units[data, model].description
-    return list(table.loc[table["role"].isin(["free", "shared"]), "parameter"])
+    roles, staged = study.units[data, model].spec().roles, study.units[data, model].staged
+    return [name for name, role in roles.items() if isinstance(role, Free) and name not in staged]
 
 
-def _parameter_rows(fit: xr.Dataset, name: str) -> pd.DataFrame:
+def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:
     """Return a row for each subject and each condition that this parameter tells apart."""
-    labels = _own_conditions(fit, name)
-    n_subjects = fit.sizes["subject"]
+    levels = conditions_of(fit)[settings_of(fit)["varies_with"][name]]
+    labels = [", ".join(f"{c}={label(v)}" for c, v in row.items()) for _, row in levels.iterrows()]
     rows = pd.DataFrame(
         {
-            "condition": np.repeat(labels, n_subjects),
+            "condition": np.repeat([text or "all" for text in labels], fit.sizes["subject"]),
             "subject": np.tile(fit["subject"].to_numpy(), len(labels)),
-            **{
-                column: fit[name + suffix].transpose("condition", "subject").to_numpy().ravel()
-                for column, suffix in COLUMNS.items()
-            },
-            "converged": np.tile(fit["converged"].to_numpy(), len(labels)),
+            **{column: fit[name + end].to_numpy()[0].T.ravel() for column, end in COLUMNS.items()},
+            "converged": np.tile(fit["converged"].to_numpy()[0], len(labels)),
         }
     )
     rows = rows[rows["estimate"].notna() | ~rows["converged"]]
-    return rows.drop_duplicates(["condition", "subject"]).reset_index(drop=True)
+    return rows.drop_duplicates(["condition", "subject"])
 
 
-def _own_conditions(fit: xr.Dataset, name: str) -> list[str]:
-    """Label the conditions by just the columns on which the parameter's estimates depend."""
-    columns = [
-        c for c in fit["condition"].coords if c != "condition" and fit[c].dims == ("condition",)
-    ]
-    levels = pd.DataFrame({column: fit[column].to_numpy() for column in columns})
-    values = pd.DataFrame(fit[name].transpose("condition", "subject").to_numpy())
-    for column in columns:
-        others = [levels[other] for other in levels if other != column]
-        groups = values.groupby(others or np.zeros(len(values)))
-        if not (groups.max() - groups.min() > 1e-12).any(axis=None):
-            levels = levels.drop(columns=column)
-    if levels.columns.empty:
-        return ["all"] * len(values)
-    return [
-        ", ".join(f"{c}={_level(v)}" for c, v in row.items()) for row in levels.to_dict("records")
-    ]
-
-
-def _level(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
+def _coefficient_rows(study: Study, data: str, model: str) -> pd.DataFrame:
+    fit, spec = study.fits(data, model), study.units[data, model].spec()
+    discrete = set(settings_of(fit)["discrete"])
+    sloped = [name for name in spec.roles if set(spec.columns_of(name)) - discrete]
+    if not sloped:
+        return pd.DataFrame()
+    table = (
+        detail(fit).to_dataset()[["coef", "coef_se"]].assign(converged=fit["converged"].variable[0])
+    )
+    rows = table.to_dataframe(["coefficient", "subject"]).query("parameter in @sloped")
+    return rows[["link", "coef", "coef_se", "converged"]].rename(
+        columns={"coef": "estimate", "coef_se": "se"}
+    )
 
 
 def _summary(rows: pd.DataFrame) -> pd.DataFrame:
@@ -132,9 +130,7 @@ def _summary(rows: pd.DataFrame) -> pd.DataFrame:
     return summary.assign(sd=summary["sd"].mask(summary["min"] == summary["max"]))
 
 
-def _fit_rows(study: Study, data: str) -> pd.DataFrame:
-    columns = ["n_trials", "n_params", "loglik", "converged", "status"]
-    fits = {model: study.fits(data, model).to_dataset()[columns] for model in study.models(data)}
-    return stacked(
-        {m: fit.isel(model=0).to_dataframe()[columns] for m, fit in fits.items()}, "model"
-    )
+def _fit_rows(study: Study, data: str, model: str) -> pd.DataFrame:
+    fit = study.fits(data, model)
+    columns = {name: fit[name].to_numpy()[0] for name in FIT_COLUMNS if name in fit.data_vars}
+    return pd.DataFrame({"subject": fit["subject"].to_numpy(), **columns})
