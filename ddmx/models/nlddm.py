@@ -1,0 +1,28 @@
+"""The non-linear drift-diffusion model."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ddmx.arrays import Floats
+from ddmx.models.base import Diffusion
+from ddmx.models.parameter import NON_NEGATIVE, Parameter
+from ddmx.models.registry import register
+
+
+@register("nlddm")
+class NonlinearDDM(Diffusion):
+    """Non-linear DDM: drift ``-k (x - repeller a/2)(x² - a²/4)`` between fixed bounds.
+
+    Both bounds attract, and the repeller divides their basins (Hoxha et al. 2022). A negative
+    repeller favours the upper bound.
+    """
+
+    k = Parameter((0.01, 20), domain=NON_NEGATIVE, typical=(0.3, 8), doc="strength of the drift")
+    repeller = Parameter(
+        (-1, 1), signed=True, typical=(-0.95, 0.6), doc="unstable point, as a share of a/2"
+    )
+
+    def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
+        half = p.a / 2
+        return p.k * (x - p.repeller * half) * (half * half - x * x)

@@ -1,0 +1,66 @@
+"""The way from the starts to each bound, which governs the density at short times."""
+
+import math
+from typing import NamedTuple
+
+from ddmx.solvers.elementary import expm1, log
+from ddmx.solvers.general.field import Field, coefficients_at, freeze
+from ddmx.solvers.general.layout import EARLIEST
+from ddmx.solvers.general.polynomials import gauss
+from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.simd import Vec, maximum, splat, sqrt
+
+_NODES, _WEIGHTS = gauss(4)
+
+
+class Approach(NamedTuple):
+    """Distances are in units of the noise, so that their squares are times."""
+
+    near: Vec
+    """From the nearest start to the bound."""
+    width: Vec
+    """Of the range of starts."""
+    barrier: Vec
+    """The log odds against climbing the adverse drift on the way."""
+    onset: float
+    """The earliest time at which the density is computed rather than extrapolated."""
+
+
+@routine
+def _travel(field: Field, work: Rows, start: Vec, end: Vec) -> tuple[Vec, Vec, float]:
+    """Return the distance, the barrier and the top speed between two states."""
+    distance, barrier, speed = splat(0.0), splat(0.0), 0.0
+    for j in range(len(_NODES)):
+        peclet, inertia = coefficients_at(field, work, start + (end - start) * _NODES[j])
+        distance += sqrt(0.5 * inertia) * abs(end - start) * _WEIGHTS[j]
+        barrier += maximum(peclet * (start - end), 0.0) * _WEIGHTS[j]
+        speed = max(speed, abs(base(peclet)) / math.sqrt(2 * base(inertia)))
+    return distance, barrier, speed
+
+
+@routine
+def _first_arrivals(distance: float, speed: float) -> float:
+    """Return a time before arrivals begin, and shorter than their spread."""
+    return min(distance**2 / 32, math.sqrt(distance / (speed**3 + 1e-300)))
+
+
+@routine
+def approach(field: Field, work: Rows, side: int, level: int) -> Approach:
+    """Describe the way to the lower bound (``side`` 0) or the upper (1) at time zero."""
+    freeze(field, work, 0, splat(0.0))
+    bound, nearest = splat(side), field.start[side]
+    near, barrier, speed = _travel(field, work, nearest, bound)
+    width, _, speed_within = _travel(field, work, field.start[1 - side], nearest)
+    far = _first_arrivals(base(near + width), max(speed, speed_within))
+    floor = EARLIEST[level] * min(1.0, 100 * far, 100 / (speed**2 + 1e-300))
+    onset = max(_first_arrivals(base(near), speed), floor)
+    return Approach(near, width, barrier, onset)
+
+
+@routine
+def free_passage(near: Vec, width: Vec, t: Vec) -> Vec:
+    """Return the log density of reaching a lone bound at ``t`` without drift."""
+    middle = near + 0.5 * width
+    spread = maximum(width * middle / t, 1e-30)
+    share = -expm1(-spread) / spread * middle / (t * sqrt(2 * math.pi * t))
+    return log(share) - 0.5 * near * near / t

@@ -1,0 +1,201 @@
+"""The log density at one bound, as pieces that cover all times.
+
+Between knots it is a polynomial in log time, so it is positive and accurate in both tails. Before
+the first knot that stands clear of the solver's noise it follows the short-time limit, and after
+the last it decays exponentially.
+"""
+
+import math
+from typing import NamedTuple
+
+from ddmx.solvers.elementary import log
+from ddmx.solvers.general.approach import Approach, free_passage
+from ddmx.solvers.general.layout import (
+    ABSORBED,
+    CENTRE,
+    CLOCK,
+    FLUX,
+    KNOT,
+    KNOTS,
+    LOG_FLUX,
+    MASS,
+    ORIGIN,
+    PIECE,
+    POWERS,
+    SINCE,
+    START,
+    STENCIL,
+    STEP_ERROR,
+    TIME,
+)
+from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.simd import Vec, inline, maximum, minimum, splat, sqrt
+
+NEAR, WIDTH, OFFSET, LINEAR, ROOT = range(POWERS, POWERS + 5)
+"""The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""
+_SILENT = 1e-25
+
+
+class Curve(NamedTuple):
+    """Pieces 0 to ``last``, each of which ends where the next starts."""
+
+    rows: Rows
+    last: int
+
+
+@inline
+def polynomial(piece: Rows, t: Vec) -> tuple[Vec, Vec, Vec]:
+    """Return an inner piece's log density and its first two derivatives in log time."""
+    x = log(t - piece[ORIGIN]) - piece[CENTRE]
+    value, slope, bend = piece[POWERS + STENCIL - 1], splat(0.0), splat(0.0)
+    for power in range(STENCIL - 2, -1, -1):
+        value, slope, bend = value * x + piece[POWERS + power], slope * x + value, bend * x + slope
+    return value, slope, 2.0 * bend
+
+
+@routine
+def log_density(curve: Curve, index: int, t: Vec) -> Vec:
+    """Return the log density at a positive time in piece ``index``."""
+    piece = curve.rows + index * PIECE
+    if index == curve.last:
+        return piece[OFFSET] + piece[LINEAR] * (t - piece[START])
+    if index > 0:
+        return polynomial(piece, maximum(t, piece[ORIGIN] + 1e-16 * t))[0]
+    t = maximum(t, 1e-100)
+    correction = piece[OFFSET] + piece[LINEAR] * t + piece[ROOT] * sqrt(t)
+    return free_passage(piece[NEAR], piece[WIDTH], t) + correction
+
+
+@inline
+def _at(work: Rows, knot: int, row: int) -> float:
+    return float(base(work[KNOTS + knot * KNOT + row]))
+
+
+@inline
+def _height(work: Rows, knot: int, side: int) -> float:
+    """Return the probability per unit of log time."""
+    return float(_at(work, knot, FLUX + side) * _at(work, knot, TIME))
+
+
+@routine
+def _trusted(work: Rows, knots: int, side: int, onset: float, level: int) -> tuple[int, int, float]:
+    """Return the first and last knots above the noise, and the deepest negative height."""
+    begin = 0
+    while begin < knots - 1 and _at(work, begin, TIME) < onset:
+        begin += 1
+    peak, dip = begin, 0.0
+    for k in range(begin, knots):
+        peak = k if _height(work, k, side) > _height(work, peak, side) else peak
+        dip = max(dip, -_height(work, k, side))
+    top, matters = _height(work, peak, side), max(STEP_ERROR[level], 2e-6)
+    if top < _SILENT or (top < 1e-5 and dip > 0.3 * top):
+        return peak, peak, dip
+    first, last, whole = peak, peak, _at(work, knots - 1, ABSORBED + side)
+    while first > begin and (
+        _height(work, first - 1, side) > 5 * matters * top
+        or _at(work, first - 1, ABSORBED + side) > matters
+    ):
+        first -= 1
+    while last < knots - 1 and (
+        _height(work, last + 1, side) > 1e-9 * top
+        or whole - _at(work, last + 1, ABSORBED + side) > matters
+    ):
+        last += 1
+    while _height(work, first, side) <= 0:
+        first += 1
+    while _height(work, last, side) <= 0:
+        last -= 1
+    return first, last, dip
+
+
+@routine
+def _interpolate(work: Rows, piece: Rows, begin: int, count: int) -> None:
+    """Write the polynomial through ``count`` knots from ``begin``, in powers about the centre."""
+    clocks, powers = work + (KNOTS + begin * KNOT + CLOCK), piece + POWERS
+    for j in range(STENCIL):
+        powers[j] = work[LOG_FLUX + begin + j] if j < count else splat(0.0)
+    for order in range(1, count):
+        for j in range(count - 1, order - 1, -1):
+            span = clocks[j * KNOT] - clocks[(j - order) * KNOT]
+            powers[j] = (powers[j] - powers[j - 1]) / span
+    for order in range(count - 2, -1, -1):
+        shift = piece[CENTRE] - clocks[order * KNOT]
+        for j in range(order, count - 1):
+            powers[j] = powers[j] + shift * powers[j + 1]
+
+
+@routine
+def _inner_piece(work: Rows, piece: Rows, k: int, first: int, last: int) -> None:
+    """Write the piece between knots ``k`` and ``k + 1``. Stencils never span a rough time."""
+    here, after = work + (KNOTS + k * KNOT), work + (KNOTS + (k + 1) * KNOT)
+    since = base(after[SINCE])
+    piece[START], piece[ORIGIN] = here[TIME], after[SINCE]
+    piece[CENTRE] = 0.5 * (here[CLOCK] + after[CLOCK])
+    begin, end = k + 1, k + 2
+    if base(here[SINCE]) == since:
+        for _ in range(STENCIL - 1):
+            earlier = begin > first and _at(work, begin - 1, SINCE) == since
+            later = end <= last and _at(work, end, SINCE) == since
+            if earlier and (k + 1 - begin <= end - k - 1 or not later):
+                begin -= 1
+            elif later:
+                end += 1
+    _interpolate(work, piece, begin, end - begin)
+    chord = 0.5 * base(work[LOG_FLUX + k] + work[LOG_FLUX + k + 1])
+    if end - begin > 2 and not abs(base(piece[POWERS]) - chord) < 0.7:
+        _interpolate(work, piece, k, end - begin if end - begin < 2 else 2)
+
+
+@routine
+def _first_piece(work: Rows, piece: Rows, way: Approach, first: int) -> None:
+    """Fit the short-time limit to two knots. It is exact for constant drift from a point."""
+    t, later = work[KNOTS + first * KNOT + TIME], work[KNOTS + (first + 1) * KNOT + TIME]
+    excess = work[LOG_FLUX + first] - free_passage(way.near, way.width, t)
+    change = work[LOG_FLUX + first + 1] - free_passage(way.near, way.width, later) - excess
+    if base(way.near) ** 2 < base(t) < base(way.width) ** 2:
+        limit = 2.0 / sqrt(t)
+        piece[ROOT] = maximum(change / (sqrt(later) - sqrt(t)), -limit)
+    else:
+        # The density must not rise towards earlier times.
+        piece[LINEAR] = maximum(change / (later - t), -0.5 * way.near * way.near / (t * t))
+    piece[OFFSET] = excess - piece[LINEAR] * t - piece[ROOT] * sqrt(t)
+
+
+@routine
+def _silent_curve(rows: Rows, way: Approach) -> Curve:
+    """Stand in for a density that never rises above the noise, by the barrier in its way."""
+    distance = way.near + way.width
+    rows[OFFSET] = minimum(-way.barrier, -20.0)
+    rows[LINEAR] = -(1.0 + way.barrier * way.barrier / 8.0) / (distance * distance)
+    curve, tail = Curve(rows, 1), rows + PIECE
+    tail[START] = distance * distance
+    tail[OFFSET], tail[LINEAR] = log_density(curve, 0, tail[START]), rows[LINEAR]
+    return curve
+
+
+@routine
+def build_curve(
+    work: Rows, rows: Rows, knots: int, side: int, way: Approach, level: int
+) -> tuple[Curve, float]:
+    """Turn the flux at the knots into a curve. Also return how far the flux fell below zero."""
+    first, last, dip = _trusted(work, knots, side, way.onset, level)
+    for row in range(PIECE):
+        rows[row] = 0.0
+    rows[NEAR], rows[WIDTH] = way.near, way.width
+    for index in range(last - first + 2):
+        rows[index * PIECE + MASS] = math.nan
+    if last == first:
+        return _silent_curve(rows, way), max(dip, _height(work, first, side))
+    for k in range(first, last + 1):
+        knot = work + (KNOTS + k * KNOT)
+        knot[CLOCK] = log(knot[TIME] - knot[SINCE])
+        least = 1e-12 if base(knot[FLUX + side]) <= 0 else 1e-300
+        work[LOG_FLUX + k] = log(maximum(knot[FLUX + side], least))
+    _first_piece(work, rows, way, first)
+    for k in range(first, last):
+        _inner_piece(work, rows + (k - first + 1) * PIECE, k, first, last)
+    tail, t = rows + (last - first + 1) * PIECE, work[KNOTS + last * KNOT + TIME]
+    fall = work[LOG_FLUX + last] - work[LOG_FLUX + last - 1]
+    tail[START], tail[OFFSET] = t, work[LOG_FLUX + last]
+    tail[LINEAR] = minimum(fall / (t - work[KNOTS + (last - 1) * KNOT + TIME]), -0.1 / t)
+    return Curve(rows, last - first + 1), dip

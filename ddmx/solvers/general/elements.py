@@ -1,0 +1,122 @@
+"""The Fokker-Planck equation on spectral elements, as ``r' = G r``.
+
+``r`` holds the probability at each Gauss-Lobatto node, and ``G`` is the transposed Galerkin
+operator of the backward equation, so that a point start needs no smoothing. The first and last
+nodes are the bounds: they collect probability and never release it.
+"""
+
+from ddmx.solvers.general.elimination import SIZE, factor_element, sweep_down, sweep_up
+from ddmx.solvers.general.field import Field, coefficients, find_panel, weights_at
+from ddmx.solvers.general.layout import (
+    BASIS,
+    DEGREE,
+    FACTORS,
+    PER_MASS,
+    POINT_BASIS,
+    POINT_PANEL,
+    SAMPLES,
+    STATE,
+    TRANSPORT,
+    VERTEX,
+)
+from ddmx.solvers.general.polynomials import (
+    LOBATTO,
+    LOBATTO_SCALES,
+    LOBATTO_WEIGHTS,
+    gauss,
+    lagrange,
+)
+from ddmx.solvers.general.rows import Rows, base, doubles, routine
+from ddmx.solvers.simd import Vec, maximum, minimum, splat
+
+_GAUSS, _GAUSS_WEIGHTS = gauss(DEGREE // 2 + 1)
+_POINT_START = 1e-6
+
+
+@routine
+def locate_nodes(field: Field, work: Rows, elements: int) -> None:
+    """Prepare to interpolate the dynamics at every element's nodes."""
+    panels = doubles(work + POINT_PANEL)
+    for e in range(elements):
+        low, length = work[VERTEX + e], work[VERTEX + e + 1] - work[VERTEX + e]
+        for j in range(SIZE):
+            # A node on a step in the drift takes the value on its own element's side.
+            panel = find_panel(field.state, base(low + length * (1e-4 + 0.9998 * LOBATTO[j])))
+            panels[e * SIZE + j] = panel
+            if field.drift.states > 1 or field.noise.states > 1:
+                out = work + (POINT_BASIS + (e * SIZE + j) * SAMPLES)
+                weights_at(field.state, panel, low + length * LOBATTO[j], out)
+
+
+@routine
+def assemble(field: Field, work: Rows, elements: int) -> None:
+    """Set ``G`` from the dynamics at the frozen time."""
+    panels = doubles(work + POINT_PANEL)
+    mass = splat(0.0)
+    for e in range(elements):
+        low, length = work[VERTEX + e], work[VERTEX + e + 1] - work[VERTEX + e]
+        for j in range(SIZE):
+            point = e * SIZE + j
+            weights = work + (POINT_BASIS + point * SAMPLES)
+            y = low + length * LOBATTO[j]
+            peclet, inertia = coefficients(field, work, int(panels[point]), weights, y)
+            work[TRANSPORT + point] = peclet * LOBATTO_WEIGHTS[j]
+            mass += inertia * length * LOBATTO_WEIGHTS[j]
+            if j < DEGREE:
+                work[PER_MASS + e * DEGREE + j] = 1.0 / mass
+                mass = splat(0.0)
+    work[PER_MASS] = 0.0
+    work[PER_MASS + elements * DEGREE] = 0.0
+
+
+@routine
+def factor(work: Rows, elements: int, step: Vec) -> None:
+    """Factor ``I - step G``."""
+    carry = splat(0.0)
+    for e in range(elements):
+        carry = factor_element(
+            work + (FACTORS + e * SIZE * SIZE),
+            work + (TRANSPORT + e * SIZE),
+            work + (PER_MASS + e * DEGREE),
+            1.0 / (work[VERTEX + e + 1] - work[VERTEX + e]),
+            step,
+            carry,
+        )
+
+
+@routine
+def divide(work: Rows, elements: int, x: Rows) -> None:
+    """Replace ``x`` with ``(I - step G)⁻¹ x``."""
+    carry = x[0]
+    for e in range(elements):
+        carry = sweep_up(work + (FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
+    for e in range(elements - 1, -1, -1):
+        carry = sweep_down(work + (FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
+
+
+@routine
+def _deposit(work: Rows, e: int, y: Vec, mass: Vec) -> None:
+    low = work[VERTEX + e]
+    lagrange(LOBATTO, LOBATTO_SCALES, (y - low) / (work[VERTEX + e + 1] - low), work + BASIS)
+    for j in range(SIZE):
+        node = STATE + e * DEGREE + j
+        work[node] = work[node] + mass * work[BASIS + j]
+
+
+@routine
+def release(field: Field, work: Rows, elements: int) -> None:
+    """Set the state to the distribution of starts."""
+    for node in range(elements * DEGREE + 1):
+        work[STATE + node] = 0.0
+    low, high = field.start[0], field.start[1]
+    middle = 0.5 * (low + high)
+    for e in range(elements):
+        left, right = work[VERTEX + e], work[VERTEX + e + 1]
+        if base(high - low) > _POINT_START:
+            left = maximum(left, low)
+            length = maximum(minimum(right, high) - left, 0.0)
+            for j in range(len(_GAUSS)):
+                share = length * _GAUSS_WEIGHTS[j] / (high - low)
+                _deposit(work, e, minimum(left + length * _GAUSS[j], right), share)
+        elif base(left) <= base(middle) < base(right):
+            _deposit(work, e, middle, splat(1.0))

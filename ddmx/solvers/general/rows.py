@@ -1,0 +1,94 @@
+"""Pointers to runs of vectors, which compiled code indexes like arrays.
+
+Unlike arrays they carry no shape and no reference count, which would cost more than the short
+loops here. They are unchecked, and valid only while the array they point into is alive.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
+
+from ddmx.solvers.simd import _DOUBLES, _vector, _widen
+
+Rows = Any
+"""A pointer to vectors, or to doubles, inside compiled code."""
+
+routine = register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+"""Compile a function that allocates nothing, once rather than for each literal argument."""
+
+
+class _RowsType(types.Type):
+    pass
+
+
+rows_type = _RowsType("rows")
+_POINTER = _DOUBLES.as_pointer()
+register_model(_RowsType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _POINTER))
+
+
+def _indexes(rows: Any, index: Any) -> bool:
+    return rows == rows_type and isinstance(index, types.Integer)
+
+
+type_callable(operator.add)(lambda _: lambda rows, i: rows_type if _indexes(rows, i) else None)
+type_callable(operator.getitem)(lambda _: lambda rows, i: _vector if _indexes(rows, i) else None)
+type_callable(operator.setitem)(
+    lambda _: lambda rows, i, value: types.none if _indexes(rows, i) else None
+)
+
+
+@lower_builtin(operator.add, _RowsType, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
+@lower_builtin(operator.getitem, _RowsType, types.Integer)
+def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_advance(context, builder, signature, args), align=8)
+
+
+@lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)
+def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    value = _widen(context, builder, args[2], signature.args[2])
+    builder.store(value, _advance(context, builder, signature, args), align=8)
+    return context.get_dummy_value()
+
+
+@intrinsic
+def rows_of(typing: Any, array: Any) -> Any:
+    """Point at a contiguous float array whose last axis runs over the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(context.make_array(array)(context, builder, args[0]).data, _POINTER)
+
+    return (rows_type(array), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def doubles(typing: Any, rows: Any) -> Any:
+    """Point at the same memory as single numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(rows), generate
+
+
+@intrinsic
+def base(typing: Any, x: Any) -> Any:
+    """Return lane 0, which belongs to the parameters as given."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], ir.IntType(32)(0))
+
+    return types.float64(x), generate

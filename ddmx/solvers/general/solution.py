@@ -1,0 +1,135 @@
+"""Solve one cell: mesh, march, interpolate, and refine until the result can be trusted."""
+
+import math
+from typing import NamedTuple
+
+from ddmx.solvers.general.approach import approach
+from ddmx.solvers.general.curve import Curve, build_curve, log_density
+from ddmx.solvers.general.field import GAP, Field
+from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end
+from ddmx.solvers.general.layout import (
+    ABSORBED,
+    CURVE,
+    CURVES,
+    FLUX,
+    FRAME,
+    KNOT,
+    KNOTS,
+    LEVELS,
+    MAX_SNAPSHOTS,
+    SINCE,
+    SNAPSHOTS,
+    TIME,
+)
+from ddmx.solvers.general.mesh import build_mesh
+from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.stepping import Run, march
+from ddmx.solvers.simd import Vec, splat
+
+CDF_TOLERANCE = 2e-5
+DENSITY_TOLERANCE = 3e-4
+"""For time × density, relative where that exceeds 1."""
+_DEEPEST_DIP = (2e-2, 1e-3, 3e-4, 1e-4, 1e-4, 1e-4)
+
+
+class Solution(NamedTuple):
+    """The lower and upper curves, valid up to ``reach``, which is 0 on failure."""
+
+    curves: tuple[Curve, Curve]
+    reach: float
+    left: Vec
+    """The probability of not having ended by ``reach``."""
+
+
+@routine
+def _choose_snapshots(work: Rows, knots: int) -> int:
+    """Pick times that span the life of a pilot run, and the stretches between rough times."""
+    count, target = 1, 0.7
+    for k in range(knots - 1):
+        knot = work + (KNOTS + k * KNOT)
+        left = 1 - base(knot[ABSORBED] + knot[ABSORBED + 1])
+        due = left < target or k == knots - 2 or base(knot[KNOT + SINCE] - knot[SINCE]) > 0
+        if due and left > 1e-3 and count < MAX_SNAPSHOTS:
+            work[SNAPSHOTS + count] = knot[TIME] * (1 - 1e-7)
+            count, target = count + 1, min(target, 0.3 * left)
+    return count
+
+
+@routine
+def _run(field: Field, work: Rows, onset: float, horizon: float, level: int) -> Run:
+    """March once, or for changing dynamics twice: a coarse pilot shows which times matter."""
+    work[SNAPSHOTS] = 0.0
+    run, snapshots = Run(0, splat(0.0), False), 1
+    for final in range(0 if field.moving else 1, 2):
+        accuracy = level if final else max(level - 2, 0)
+        elements = build_mesh(field, work, snapshots, onset, accuracy)
+        if elements == 0:
+            return Run(0, splat(0.0), False)
+        run = march(field, work, elements, onset, horizon, accuracy)
+        snapshots = snapshots if final else _choose_snapshots(work, run.knots)
+    return run
+
+
+@routine
+def _solve_at(field: Field, work: Rows, horizon: float, level: int, slot: int) -> Solution:
+    ways = approach(field, work, 0, level), approach(field, work, 1, level)
+    gap, rows = base(work[FRAME + GAP]), work + (CURVES + 2 * slot * CURVE)
+    failure = Solution((Curve(rows, 0), Curve(rows, 0)), 0.0, splat(0.0))
+    onset, slower = min(ways[0].onset, ways[1].onset), max(ways[0].onset, ways[1].onset)
+    if not (gap > 0 and 0 < onset <= slower < math.inf):
+        return failure
+    run = _run(field, work, onset, max(horizon, 16 * slower), level)
+    if run.knots == 0:
+        return failure
+    lower, lower_dip = build_curve(work, rows, run.knots, 0, ways[0], level)
+    upper, upper_dip = build_curve(work, rows + CURVE, run.knots, 1, ways[1], level)
+    if not max(lower_dip, upper_dip) < _DEEPEST_DIP[level]:
+        return failure
+    if run.finished:
+        return Solution((lower, upper), FOREVER, splat(0.0))
+    knot = work + (KNOTS + (run.knots - 1) * KNOT)
+    t = base(knot[TIME])
+    # Bounds that recede can outrun the process for good.
+    escaped = t > 30 and base(work[FRAME + GAP]) > 4 * gap
+    escaped &= abs(base(knot[FLUX] + knot[FLUX + 1])) * t < 1e-7
+    return Solution((lower, upper), FOREVER if escaped else t, run.left)
+
+
+@routine
+def _agree(coarse: Solution, fine: Solution, horizon: float) -> bool:
+    """Compare CDFs and densities at the finer knots."""
+    until = min(coarse.reach, fine.reach, horizon)
+    for side in range(2):
+        one, other = coarse.curves[side], fine.curves[side]
+        low, difference, guess = splat(0.0), 0.0, 0
+        for index in range(other.last + 1):
+            high = splat(min(base(piece_end(other, index)), until))
+            masses = integrate(one, low, high, guess)[0], integrate(other, low, high, index)[0]
+            difference += base(masses[0] - masses[1])
+            if not abs(difference) < CDF_TOLERANCE:
+                return False
+            if base(high) >= until:
+                break
+            t = 0.5 * (low + high)
+            guess = find_piece(one, base(t), guess)
+            height = math.exp(base(log_density(other, index, t))) * base(t)
+            error = math.exp(base(log_density(one, guess, t))) * base(t) - height
+            if not abs(error) < DENSITY_TOLERANCE * max(height, 1.0):
+                return False
+            low = high
+    return True
+
+
+@routine
+def solve(field: Field, work: Rows, horizon: float, level: int, verify: bool) -> Solution:
+    """Return the first sound solution from ``level`` up; to verify, one that the next confirms."""
+    nothing = Solution((Curve(work, 0), Curve(work, 0)), 0.0, splat(0.0))
+    previous = nothing
+    for attempt in range(level, LEVELS if verify else min(level + 3, LEVELS)):
+        solution = _solve_at(field, work, horizon, attempt, attempt % 2)
+        if solution.reach > 0 and not verify:
+            return solution
+        if min(solution.reach, previous.reach) > 0 and _agree(previous, solution, horizon):
+            return previous
+        previous = solution
+    return nothing

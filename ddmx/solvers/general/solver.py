@@ -1,0 +1,130 @@
+"""The solver for models without a closed form."""
+
+import numpy as np
+
+from ddmx.arrays import Bools, Floats, Ints
+from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, Observations, Z
+from ddmx.solvers.general import batches
+from ddmx.solvers.general.dynamics import Model, dependence
+from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, run
+from ddmx.solvers.general.layout import scratch
+from ddmx.solvers.general.tabulate import tabulate
+from ddmx.solvers.simd import LANES
+
+_NO_ROWS = np.zeros(0, dtype=np.int64)
+_SOLVES_AT_ONCE = (256, 32)
+"""For constant and for changing dynamics; this keeps their tables small."""
+_MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)
+
+
+class GeneralSolver:
+    """First-passage probabilities of any model, by spectral elements.
+
+    Parameters
+    ----------
+    model
+        The dynamics and the declared parameters.
+    level
+        The accuracy level. Above ``COARSE``, `pointwise` and `sample` confirm each solution
+        against a finer one and refine it until the two agree.
+    """
+
+    exact = False
+
+    def __init__(self, model: Model, level: int = DEFAULT) -> None:
+        self.model, self.level = model, level
+        declared = model.parameters.values()
+        self._ceilings = np.array([1.0, *(parameter.valid[1] for parameter in declared)])
+        widths = np.array([1.0, *(p.bounds[1] - p.bounds[0] for p in declared)])
+        self._scales = np.minimum(widths / 32, 1.0)
+        self._dependence: tuple[bool, bool] | None = None
+
+    def loglik(
+        self, values: Floats, observations: Observations, cells: Cells, wanted: Bools
+    ) -> tuple[Floats, Floats]:
+        """Return each cell's log-likelihood and the ``wanted`` rows of its gradient."""
+        values, gradient = np.array(values, dtype=float, order="C"), np.zeros(values.shape)
+        horizons = batches.horizons_of(observations, cells)
+        # The rows that need a new solve come first, and z cannot be nudged without sz.
+        moves_sz = wanted[SZ] or (wanted[Z] and values[SZ].any())
+        order = (*range(Z, len(wanted)), *range(Z))
+        every = np.array([r for r in order if wanted[r] or (r == SZ and moves_sz)], dtype=np.int64)
+        for begin in range(0, max(len(every), 1), LANES - 1):
+            rows = every[begin : begin + LANES - 1]
+            lanes, steps = batches.nudge(values, rows, self._scales, self._ceilings)
+            totals = np.full((len(horizons), LANES), np.nan)
+            used = 1 + int(np.count_nonzero(rows >= Z))
+            self._solve(SUM, lanes, used, horizons, observations, cells, cells.begin, totals)
+            batches.differences(totals, lanes, steps, rows, gradient)
+        return totals[:, 0].copy(), gradient
+
+    def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
+        """Return each observation's unweighted log-likelihood, cell after cell."""
+        horizons = batches.horizons_of(observations, cells)
+        return self._each(EACH, values, horizons, observations, cells)[0]
+
+    def sample(
+        self, values: Floats, counts: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Draw decision times and responses by inverting the CDF; NaN if some never end."""
+        shares, ends = rng.random(int(counts.sum())), np.cumsum(counts, dtype=np.int64)
+        uniforms = Observations(shares, shares, shares, shares, shares)
+        horizons = np.full(len(counts), batches.ENDLESS)
+        times, responses = self._each(DRAW, values, horizons, uniforms, Cells(ends - counts, ends))
+        return times, responses
+
+    def _each(
+        self, task: int, values: Floats, horizons: Floats, observations: Observations, cells: Cells
+    ) -> Floats:
+        values, counts = np.array(values, dtype=float, order="C"), cells.end - cells.begin
+        lanes, _ = batches.nudge(values, _NO_ROWS, self._scales, self._ceilings)
+        out = np.full((2 if task == DRAW else 1, counts.sum()), np.nan)
+        self._solve(task, lanes, 1, horizons, observations, cells, np.cumsum(counts) - counts, out)
+        return out
+
+    def _solve(
+        self,
+        task: int,
+        lanes: Floats,
+        used: int,
+        horizons: Floats,
+        observations: Observations,
+        cells: Cells,
+        offsets: Ints,
+        out: Floats,
+    ) -> None:
+        """Solve once for each distinct cell, of which the first ``used`` lanes differ."""
+        if not len(horizons):
+            return
+        order, splits = batches.group(lanes[..., 0], horizons)
+        timing = np.ascontiguousarray(lanes[:Z].transpose(1, 0, 2))
+        verify = task != SUM and self.level > COARSE
+        with np.errstate(all="ignore"):
+            by_state, by_time = self._dependence = self._dependence or dependence(
+                self.model, lanes[..., 0]
+            )
+            size = _SOLVES_AT_ONCE[by_time]
+            for first in range(0, len(splits) - 1, size):
+                part = splits[first : first + size + 1]
+                begins, ends = part[:-1], part[1:]
+                # Changing dynamics are tabulated further ahead only where that proves necessary.
+                for horizon in _MOVING_HORIZONS:
+                    columns = np.ascontiguousarray(lanes[:, order[begins], :used])
+                    tables = tabulate(self.model, columns, by_state, by_time, horizon)
+                    job = Job(
+                        task,
+                        self.level,
+                        verify,
+                        order,
+                        begins,
+                        ends,
+                        horizons,
+                        timing,
+                        observations,
+                        cells,
+                        offsets,
+                    )
+                    short = run(tables, job, scratch(), out)
+                    if not (by_time and short.any()):
+                        break
+                    begins, ends = begins[short], ends[short]

@@ -1,0 +1,177 @@
+"""Follow the probability through time, recording the flux through the bounds at knots.
+
+Step lengths are powers of 2**(1/4), so they stay put as the parameters move a little.
+"""
+
+import math
+from typing import NamedTuple
+
+from ddmx.solvers.general.elements import assemble, locate_nodes, release
+from ddmx.solvers.general.field import GAP, Field, edge, freeze, is_rough
+from ddmx.solvers.general.layout import (
+    ABSORBED,
+    DEGREE,
+    ERROR,
+    FLUX,
+    FRAME,
+    KNOT,
+    KNOTS,
+    MAX_KNOTS,
+    NEXT,
+    SINCE,
+    STATE,
+    STEP_ERROR,
+    STEP_SHARE,
+    TIME,
+)
+from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.schemes import accept, moving_step, steady_step
+from ddmx.solvers.simd import Vec, splat
+
+_NEGLIGIBLE = 1e-8
+_LONGEST_DECAY = 4.0
+_MOVING_ERROR = 0.3
+
+
+class Run(NamedTuple):
+    """The number of knots (0 on failure), the probability left, and whether it has run out."""
+
+    knots: int
+    left: Vec
+    finished: bool
+
+
+@routine
+def _size(rows: Rows, first: int, end: int) -> float:
+    """Return the largest partial sum, which discounts ripples as the bounds do."""
+    running, most = 0.0, 0.0
+    for i in range(first, end):
+        running += base(rows[i])
+        most = max(most, abs(running))
+    return most if running == running else math.inf
+
+
+@routine
+def _round(h: float) -> float:
+    return float(2.0 ** (math.floor(4 * math.log2(h) + 1e-6) / 4))
+
+
+@routine
+def _record(work: Rows, last: int, index: int, added: int, t: Vec, h: Vec, since: Vec) -> None:
+    """Complete the ``added`` knots of an accepted step."""
+    for k in range(added):
+        knot = work + (KNOTS + (index + k) * KNOT)
+        knot[TIME], knot[SINCE] = t + h * ((k + 1) / added), since
+        for side in range(2):
+            before = work[KNOTS + (index - 1) * KNOT + ABSORBED + side] if index else splat(0.0)
+            knot[ABSORBED + side] = before + work[NEXT + side * last] * ((k + 1) // added)
+
+
+@routine
+def _next_length(h: float, excess: float, age: float, hazard: float, level: int) -> float:
+    growth = min(0.9 * (excess + 1e-9) ** -0.22, 2.0)
+    share = STEP_SHARE[level]
+    return float(_round(min(h * growth, share * age, _LONGEST_DECAY * share / (hazard + 1e-300))))
+
+
+@routine
+def _remaining(work: Rows, last: int) -> Vec:
+    left = splat(0.0)
+    for i in range(1, last):
+        left += work[STATE + i]
+    return left
+
+
+@routine
+def _hazard(work: Rows, index: int, left: float) -> float:
+    knot = work + (KNOTS + (index - 1) * KNOT)
+    return float(abs(base(knot[FLUX] + knot[FLUX + 1])) / (left + 1e-300))
+
+
+@routine
+def _march_steady(work: Rows, elements: int, onset: float, horizon: float, level: int) -> Run:
+    last, shortest = elements * DEGREE, _round(0.8 * STEP_SHARE[level] * onset)
+    t, h, factored, index, left, hazard = 0.0, shortest, 0.0, 0, 1.0, 0.0
+    while index < MAX_KNOTS:
+        steady_step(work, elements, splat(h), h == factored, work + (KNOTS + index * KNOT))
+        factored = h
+        excess = _size(work + ERROR, 0, last + 1) / (STEP_ERROR[level] * left**0.75)
+        if not excess < math.inf:
+            break
+        if excess > 4 and h > shortest:
+            h = max(_round(0.7 * h), shortest)
+            continue
+        _record(work, last, index, 2, splat(t), splat(h), splat(0.0))
+        accept(work, elements, False)
+        t, index, left, before = t + h, index + 2, _size(work + STATE, 1, last), hazard
+        hazard = _hazard(work, index, left)
+        # Once one mode is left, the density is exponential for ever.
+        one_mode = left < 1e-2 and abs(hazard - before) < STEP_ERROR[level] * hazard
+        if t > 3 * onset and (left < _NEGLIGIBLE or one_mode):
+            return Run(index, _remaining(work, last), True)
+        if t > 2 * horizon:
+            return Run(index, _remaining(work, last), False)
+        h = max(_next_length(h, excess, t, hazard, level), shortest)
+    return Run(0, splat(0.0), False)
+
+
+@routine
+def _gap(field: Field, work: Rows, panel: int, t: Vec) -> float:
+    freeze(field, work, panel, t)
+    return float(base(work[FRAME + GAP]))
+
+
+@routine
+def _fit_step(field: Field, work: Rows, panel: int, t: Vec, h: float, level: int) -> Vec:
+    """Shorten a step to end on the panel's edge, and well before the bounds meet."""
+    end = edge(field.time, panel + 1)
+    h = min(h, STEP_SHARE[level] * base(end - edge(field.time, panel)))
+    least = (1 - 0.6 * STEP_SHARE[level]) * _gap(field, work, panel, t)
+    while h > 1e-300 and not _gap(field, work, panel, splat(min(base(t) + h, base(end)))) > least:
+        h *= 0.7
+    steps = math.ceil(min(base(end - t) / h, 4.0) - 1e-6)
+    return splat(h) if steps > 3 else (end - t) / max(steps, 1)
+
+
+@routine
+def _march_moving(field: Field, work: Rows, elements: int, onset: float, level: int) -> Run:
+    last, t, since, panel, index, left = elements * DEGREE, splat(0.0), splat(0.0), 0, 0, 1.0
+    shortest = _round(0.5 * STEP_SHARE[level] * onset)
+    h, fresh = shortest * STEP_SHARE[level] / 8, True
+    for _ in range(4 * MAX_KNOTS):
+        step = _fit_step(field, work, panel, t, h, level)
+        moving_step(field, work, elements, panel, t, step, fresh, work + (KNOTS + index * KNOT))
+        allowed = _MOVING_ERROR * STEP_ERROR[level] * left**0.5
+        excess = _size(work + ERROR, 0, last + 1) / allowed
+        if not excess < math.inf or index >= MAX_KNOTS:
+            break
+        early = base(t - since) < 4 * shortest
+        if excess > 4 and not early:
+            h = _round(0.6 * base(step))
+            continue
+        _record(work, last, index, 1, t, step, since)
+        accept(work, elements, True)
+        t, index, left, fresh = t + step, index + 1, _size(work + STATE, 1, last), False
+        if left < _NEGLIGIBLE:
+            return Run(index, _remaining(work, last), True)
+        h = _next_length(base(step), excess, base(t - since), _hazard(work, index, left), level)
+        h = shortest if early else h
+        if base(edge(field.time, panel + 1) - t) < 1e-6 * base(step):
+            panel += 1
+            if panel == field.time.panels:
+                return Run(index, _remaining(work, last), False)
+            if is_rough(field.time, panel):
+                shortest = _round(0.1 * STEP_SHARE[level] ** 2 * min(onset, 0.01))
+                since, h, fresh = t, shortest / 4, True
+    return Run(0, splat(0.0), False)
+
+
+@routine
+def march(field: Field, work: Rows, elements: int, onset: float, horizon: float, level: int) -> Run:
+    """Solve on the current mesh until the probability runs out or the horizon is passed."""
+    locate_nodes(field, work, elements)
+    release(field, work, elements)
+    if field.moving:
+        return _march_moving(field, work, elements, onset, level)
+    assemble(field, work, elements)
+    return _march_steady(work, elements, onset, horizon, level)
