@@ -1,0 +1,16 @@
+from .filters import select as select
+from .history import add_history as add_history
+from .ledger import exclusions as exclusions
+from .ledger import response_mapping as response_mapping
+from .ledger import summary as summary
+from .options import ReadOptions as ReadOptions
+from .published import UnavailableError as UnavailableError
+from .published import catalogue as catalogue
+from .published import fetch as fetch
+from .reader import read_table as read_table
+from .reader import read_trials as read_trials
+from .sources import source_files as source_files
+from .trials import as_trials as as_trials
+from .trials import data_hash as data_hash
+from .trials import is_trial as is_trial
+from .trials import to_frame as to_frame

@@ -1,0 +1,119 @@
+"""Turn the cells of a column into numbers or text, and find columns by name."""
+
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Bools
+from ddmx.errors import unknown
+
+MISSING_WORDS = (
+    *("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN"),
+    *("null", "NULL", "None", "undefined", "[]"),
+)
+_POINT = r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
+_COMMA = r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?"
+_WORDS = {"true": "1", "false": "0"}
+
+
+def label(value: Any) -> str:
+    """Return a cell as text, so that 1, 1.0 and True all read "1"."""
+    if isinstance(value, Real | np.bool_):
+        number = float(value)
+        exact = int(value) if isinstance(value, int | np.integer) else None
+        return str(exact if exact is not None else int(number) if number.is_integer() else number)
+    return str(value).strip()
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Say whether a column holds numbers or booleans."""
+    return column.dtype.kind in "biuf"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return a column as trimmed text, with NA for the words that mean "missing"."""
+    if column.dtype == object:
+        column = column.map(label, na_action="ignore")
+    codes, values = pd.factorize(column)
+    if isinstance(values.dtype, pd.StringDtype):
+        text = pd.Series(values, dtype="str").str.strip()
+    else:
+        text = pd.Series([label(value) for value in values], dtype="str")
+    text = text.mask(text.isin(MISSING_WORDS))
+    return pd.Series(text.array.take(codes, allow_fill=True), index=column.index, name=column.name)
+
+
+def as_numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
+    """Return a column as floats, with NaN where a cell is not a number.
+
+    Unless ``decimal`` is given, the column's decimal mark is the one under which more cells are
+    numbers. If both do equally well, a cell that they read differently ("1,020") is not a number.
+    """
+    if is_numeric(column):
+        return column.astype(float)
+    text = column.str.replace("−", "-").replace(r"(?<=\d)[ \u00a0\u202f'](?=\d{3})", "")
+    text = text.str.lower().replace(_WORDS)
+    point = _read(text, _POINT, ",") if decimal != "," else None
+    if point is not None and (decimal == "." or not text.str.contains(",", regex=False).any()):
+        return point
+    comma = _read(text, _COMMA, ".")
+    if point is None or comma.count() > point.count():
+        return comma
+    return point if point.count() > comma.count() else point.where(point == comma)
+
+
+def _read(text: pd.Series, pattern: str, grouping: str) -> pd.Series:
+    digits = text.where(text.str.fullmatch(pattern)).str.replace(grouping, "", regex=False)
+    return digits.str.replace(",", ".", regex=False).astype("float64[pyarrow]").astype(float)
+
+
+def tidy(column: pd.Series, decimal: str | None = None) -> pd.Series:
+    """Return a column as floats if every filled cell is a number, otherwise as text."""
+    if is_numeric(column):
+        return column.astype(float)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    text = as_text(column)
+    codes, values = pd.factorize(text)
+    numbers = as_numbers(pd.Series(values, dtype="str"), decimal).to_numpy()
+    if np.isnan(numbers).any():
+        return text
+    return pd.Series(np.append(numbers, np.nan)[codes], index=column.index, name=column.name)
+
+
+def matches(column: pd.Series, codes: Sequence[Any]) -> Bools:
+    """Mark the cells equal to one of ``codes``, each written as a number or as text."""
+    text = pd.Series([label(code) for code in codes], dtype="str")
+    if is_numeric(column):
+        return column.isin(as_numbers(text).dropna()).to_numpy()
+    found = column.isin(text).to_numpy()
+    if numbers := [code for code in codes if not isinstance(code, str)]:
+        found = found | as_numbers(column).isin(numbers).to_numpy()
+    return found
+
+
+def fold(name: object) -> str:
+    """Return a column name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def find_column(names: Iterable[Any], *wanted: str) -> str | None:
+    """Return the first of ``wanted`` among ``names``, ignoring case if that is unambiguous."""
+    names = list(names)
+    for name in wanted:
+        alike = [name] if name in names else [n for n in names if fold(n) == fold(name)]
+        if len(alike) == 1:
+            return str(alike[0])
+    return None
+
+
+def require_column(names: Iterable[Any], wanted: str) -> str:
+    """Like `find_column`, but list the valid names if there is no such column."""
+    names = list(names)
+    if (found := find_column(names, wanted)) is None:
+        raise unknown("column", wanted, names)
+    return found

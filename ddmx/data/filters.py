@@ -1,0 +1,136 @@
+"""Row filters made of plain values."""
+
+import operator
+from collections import Counter
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.arrays import Bools
+from ddmx.data.cells import as_numbers, as_text, label, matches, require_column
+from ddmx.data.ledger import exclusions, record
+from ddmx.data.options import Filter, as_list
+from ddmx.data.trials import as_trials, from_frame, to_frame
+from ddmx.errors import DdmxError, unknown
+
+_ORDER = {
+    "gt": (">", operator.gt),
+    "ge": (">=", operator.ge),
+    "lt": ("<", operator.lt),
+    "le": ("<=", operator.le),
+}
+_OPERATORS = ["eq", "ne", "in", "not_in", *_ORDER, "contains", "missing"]
+SLOWEST_RT = 100.0
+
+
+class Sieve:
+    """The rows still in play, and how many have left for each reason."""
+
+    def __init__(self, size: int) -> None:
+        self.kept: Bools = np.ones(size, dtype=bool)
+        self.counts: Counter[str] = Counter()
+
+    def remove(self, rows: Any, reason: str) -> None:
+        """Remove ``rows``. A row counts under the first reason that removes it."""
+        leaving = self.kept & np.asarray(rows)
+        if leaving.any():
+            self.counts[reason] += int(leaving.sum())
+            self.kept = self.kept & ~leaving
+
+    def keep(self, frame: pd.DataFrame, rules: Filter, prefix: str = "") -> None:
+        """Remove the rows that fail any condition."""
+        for rule in _rules(rules):
+            for name, test in rule.items():
+                passed, words = _evaluate(frame, name, test, unanswered=True)
+                self.remove(~passed, f"{prefix}failed {words}")
+
+    def drop(self, frame: pd.DataFrame, rules: Filter) -> None:
+        """Remove the rows that meet all the conditions of any one rule."""
+        for rule in filter(None, _rules(rules)):
+            tests = [_evaluate(frame, *condition, unanswered=False) for condition in rule.items()]
+            met = np.all([passed for passed, _ in tests], axis=0)
+            self.remove(met, " and ".join(words for _, words in tests))
+
+    def require_rows(self) -> None:
+        """Refuse a result without rows, saying where they went."""
+        if not self.kept.any():
+            reasons = "; ".join(f"{reason}: {n:,}" for reason, n in self.counts.items())
+            raise DdmxError(f"No trials are left ({reasons or 'the table has no rows'}).")
+
+
+def _rules(rules: Filter) -> list[Mapping[str, Any]]:
+    listed = as_list(rules)
+    if not all(isinstance(rule, Mapping) for rule in listed):
+        raise DdmxError(f'A filter looks like {{"rt": {{"gt": 0.25}}}}, not {rules!r}.')
+    return listed
+
+
+def _evaluate(frame: pd.DataFrame, name: str, test: Any, unanswered: bool) -> tuple[Bools, str]:
+    """Return the rows that pass, and the test in words.
+
+    ``unanswered`` is what a comparison on ``rt`` gives where there is no RT: a cut on RT never
+    removes an omission.
+    """
+    name = require_column(frame, name)
+    column = frame[name]
+    passed, words = np.ones(len(frame), dtype=bool), []
+    for key, value in (test if isinstance(test, Mapping) else {"eq": test}).items():
+        result, phrase = _compare(column, key, value)
+        if name == "rt" and key in _ORDER:
+            if np.isfinite(value) and value > SLOWEST_RT:
+                raise DdmxError(f"Filters on rt are in seconds; {value} looks like milliseconds.")
+            result = np.where(column.isna(), unanswered, result)
+        passed &= np.asarray(result, dtype=bool)
+        words.append(f"{name} {phrase}")
+    return passed, " and ".join(words)
+
+
+def _compare(column: pd.Series, key: str, value: Any) -> tuple[Any, str]:
+    if key in _ORDER:
+        if not isinstance(value, Real):
+            raise DdmxError(f"The filter {key!r} on {column.name!r} needs a number, not {value!r}.")
+        symbol, compare = _ORDER[key]
+        return compare(as_numbers(column), value), f"{symbol} {label(value)}"
+    if key in ("eq", "in", "ne", "not_in"):
+        codes = as_list(value)
+        found, shown = matches(column, codes), " or ".join(map(label, codes))
+        return (found, f"= {shown}") if key in ("eq", "in") else (~found, f"!= {shown}")
+    if key == "contains":
+        return as_text(column).str.contains(str(value), regex=False), f"contains {value}"
+    if key == "missing":
+        return column.isna() == bool(value), "is missing" if value else "is present"
+    raise unknown("filter operator", key, _OPERATORS)
+
+
+def select(
+    trials: xr.Dataset, keep: Filter | None = None, drop: Filter | None = None, **equal: Any
+) -> xr.Dataset:
+    """Return the trials that pass the filters, adding the rest to the exclusion counts.
+
+    Parameters
+    ----------
+    trials
+        Trials. Filters see their coded values: responses are -1 and +1.
+    keep, drop
+        Filters as in `ddmx.read_trials`.
+    **equal
+        More conditions to keep, as in ``select(trials, instruction="speed")``.
+
+    Returns
+    -------
+    xarray.Dataset
+        Trials, without the subjects who have none left.
+    """
+    trials = as_trials(trials)
+    frame = to_frame(trials)
+    sieve = Sieve(len(frame))
+    sieve.counts.update(exclusions(trials))
+    sieve.keep(frame, [*_rules(keep or {}), equal])
+    sieve.drop(frame, drop or {})
+    sieve.require_rows()
+    selected = from_frame(frame[sieve.kept].drop(columns="trial"), like=trials)
+    return record(selected, exclusions=dict(sieve.counts))

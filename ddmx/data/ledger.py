@@ -1,0 +1,47 @@
+"""What the reader did to the rows: stored with the trials, and put into words."""
+
+import json
+from typing import Any
+
+import xarray as xr
+
+from ddmx.data.trials import as_trials, is_trial
+
+
+def record(trials: xr.Dataset, **entries: Any) -> xr.Dataset:
+    """Store entries as JSON attributes, which survive netCDF."""
+    return trials.assign_attrs({key: json.dumps(value) for key, value in entries.items()})
+
+
+def exclusions(trials: xr.Dataset) -> dict[str, int]:
+    """Return the number of rows excluded for each reason."""
+    return dict(json.loads(trials.attrs.get("exclusions", "{}")))
+
+
+def response_mapping(trials: xr.Dataset) -> dict[str, int]:
+    """Return the file's response codes, each with its bound: +1 upper, -1 lower."""
+    return dict(json.loads(trials.attrs.get("response_mapping", "{}")))
+
+
+def describe_mapping(mapping: dict[str, int]) -> str:
+    """Put a mapping of codes to bounds into words."""
+    bounds = {1: "upper (+1)", -1: "lower (-1)"}
+    return ", ".join(f"{code} -> {bounds[sign]}" for code, sign in mapping.items())
+
+
+def remarks(trials: xr.Dataset) -> list[str]:
+    """Return a line for each thing that the reader excluded, flagged or decided."""
+    lines = [f"Excluded {n:,}: {reason}" for reason, n in exclusions(trials).items()]
+    if unanswered := int(trials["omitted"].sum()):
+        lines.append(f"Kept {unanswered:,} without a response, as omitted trials")
+    return lines + list(json.loads(trials.attrs.get("notes", "[]")))
+
+
+def summary(trials: xr.Dataset) -> str:
+    """Return a few lines on the trials: their number, response mapping and exclusions."""
+    trials = as_trials(trials)
+    count, subjects = int(is_trial(trials).sum()), trials.sizes["subject"]
+    lines = [f"{count:,} trials of {subjects:,} subject{'s' * (subjects != 1)}"]
+    if mapping := response_mapping(trials):
+        lines.append(f"Responses: {describe_mapping(mapping)}")
+    return "\n  ".join(lines + remarks(trials))

@@ -1,0 +1,72 @@
+"""Published data sets, fetched on demand, checked by hash and cached."""
+
+import os
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from ddmx.errors import DdmxError, unknown
+
+_TIMEOUT_SECONDS = 5
+
+
+class UnavailableError(DdmxError):
+    """A published file is not in the cache and cannot be downloaded."""
+
+
+def catalogue() -> pd.DataFrame:
+    """Return the published files by name, with ``file``, ``sha256``, ``url`` and ``credit``."""
+    with files("ddmx.data").joinpath("catalogue.csv").open(encoding="utf-8") as stream:
+        table = pd.read_csv(stream, keep_default_na=False)
+    names = [str(PurePosixPath(file).with_suffix("")) for file in table["file"]]
+    return table.set_axis(pd.Index(names, name="name"))
+
+
+def fetch(name: str) -> Path:
+    """Return the path of a published file, downloading it if it is not in the cache.
+
+    The cache is the folder ``DDMX_DATA``, or else the user's cache folder. It may be read-only.
+
+    Parameters
+    ----------
+    name
+        A name from `catalogue`, such as ``"urai2018/visual_motion_2afc"``; the extension is
+        optional.
+
+    Raises
+    ------
+    UnavailableError
+        If the file is neither cached nor within reach.
+    """
+    import pooch
+
+    table = catalogue()
+    entries = table[(table.index == name) | (table["file"] == name)]
+    if entries.empty:
+        raise unknown("published data set", name, table.index)
+    entry = entries.iloc[0]
+    path = Path(os.environ.get("DDMX_DATA") or pooch.os_cache("ddmx")).expanduser() / entry["file"]
+    if not path.exists():
+        _download(entry["url"], entry["sha256"], path)
+    elif entry["sha256"] and pooch.file_hash(str(path)) != entry["sha256"]:
+        raise DdmxError(f"{path} differs from the published file. Delete it to fetch it again.")
+    return path
+
+
+def _download(url: str, sha256: str, path: Path) -> None:
+    import pooch
+
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel("WARNING")
+    try:
+        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
+        pooch.retrieve(url, sha256 or None, path.name, path.parent, downloader=downloader)
+    except (OSError, ValueError) as error:
+        raise UnavailableError(
+            f"Cannot fetch {path.name} ({type(error).__name__}). Download {url} to {path}, "
+            "or set DDMX_DATA to a folder that is writable or already holds it."
+        ) from error
+    finally:
+        logger.setLevel(level)

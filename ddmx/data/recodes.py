@@ -1,0 +1,63 @@
+"""Make columns from other columns by declared rules."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ddmx.data.cells import as_text, is_numeric, label, matches, require_column, tidy
+from ddmx.data.options import Recode
+from ddmx.errors import DdmxError
+
+
+def recode(frame: pd.DataFrame, name: str, rule: Recode) -> pd.Series:
+    """Return the column ``name`` as ``rule`` makes it."""
+    column = frame[require_column(frame, rule.source or name)]
+    if rule.extract is not None:
+        column = _extract(column, rule.extract)
+    if rule.map is not None or rule.default is not None:
+        column = _map(column, rule)
+    if rule.equals is not None:
+        left, right = as_text(column), as_text(frame[require_column(frame, rule.equals)])
+        column = (left == right).astype(float).where(left.notna() & right.notna())
+    if isinstance(rule.times, str):
+        column = _numbers(column) * _numbers(frame[require_column(frame, rule.times)])
+    elif rule.times is not None:
+        column = _numbers(column) * rule.times
+    if rule.plus is not None:
+        column = _numbers(column) + rule.plus
+    if rule.apply is not None:
+        if rule.apply == "log" and (_numbers(column) <= 0).any():
+            raise DdmxError(f"Recode {name!r} takes the log of {column.min():g}. Add `plus`.")
+        column = getattr(np, rule.apply)(_numbers(column))
+    if rule.bins is not None:
+        bins = np.searchsorted(sorted(rule.bins), _numbers(column), side="right") + 1.0
+        column = pd.Series(bins, index=column.index).where(column.notna())
+    return column
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    if not is_numeric(column):
+        raise DdmxError(
+            f"Column {column.name!r} holds text, so a recode cannot calculate with it. "
+            "Turn the text into numbers with `map`, or list it in `missing`."
+        )
+    return column
+
+
+def _extract(column: pd.Series, pattern: str) -> pd.Series:
+    try:
+        return as_text(column).str.extract(pattern).iloc[:, 0].rename(column.name).pipe(tidy)
+    except (re.error, ValueError) as error:
+        raise DdmxError(
+            f"`extract` needs a regular expression with a group, not {pattern!r}: {error}."
+        ) from error
+
+
+def _map(column: pd.Series, rule: Recode) -> pd.Series:
+    result = as_text(column)
+    if rule.default is not None:
+        result = result.mask(result.notna(), label(rule.default))
+    for old, new in (rule.map or {}).items():
+        result = result.mask(column.isna() if old == "" else matches(column, [old]), label(new))
+    return tidy(result)

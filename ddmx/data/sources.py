@@ -1,0 +1,139 @@
+"""Gather a DataFrame, a file or a set of files into one table."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ddmx.data.cells import find_column
+from ddmx.data.options import TableOptions
+from ddmx.data.tables import number_rows, read_file
+from ddmx.errors import DdmxError
+from ddmx.limits import check_limit
+
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
+_FIELD = r"\{(\w+)\}"
+_BIDS = {"subject": "sub", "session": "ses", "run": "run"}
+
+
+@dataclass
+class Table:
+    """Rows indexed by (file, row number), and the files that they came from."""
+
+    frame: pd.DataFrame
+    files: list[Path]
+
+    def locate(self, key: tuple[int, int]) -> str:
+        """Say where the row with this index is."""
+        file, row = key
+        return f"row {row} of {self.files[file]}" if self.files else f"row {row}"
+
+
+def natural_key(text: object) -> list[tuple[int, str]]:
+    """Sort "P2" before "P10"."""
+    parts = re.split(r"([0-9]{1,100})", str(text))
+    return [(int(part) if i % 2 else 0, part) for i, part in enumerate(parts)]
+
+
+def source_files(source: Source) -> dict[Path, dict[str, str]]:
+    """Return the files that a source names, each with the columns that its path gives.
+
+    A pattern may hold ``*``, ``?``, ``**`` and named fields such as ``{subject}``.
+    """
+    if isinstance(source, pd.DataFrame):
+        return {}
+    if isinstance(source, str | os.PathLike):
+        return _expand(Path(source).expanduser())
+    if not isinstance(source, Sequence) or not source:
+        raise DdmxError(
+            f"Cannot read trials from this {type(source).__name__}. "
+            "Give a path, a pattern, a list of paths or a DataFrame."
+        )
+    files = {path: fields for item in source for path, fields in source_files(item).items()}
+    return {path: {"subject": path.stem} | fields for path, fields in files.items()}
+
+
+def _expand(pattern: Path) -> dict[Path, dict[str, str]]:
+    if pattern.is_dir():
+        raise DdmxError(f"{pattern} is a folder. Name its files, as in {pattern / '*.csv'}.")
+    if pattern.exists():
+        return {pattern: _bids_fields(pattern)}
+    wild = re.sub(_FIELD, "*", str(pattern)).replace("[", "[[]")
+    found = [Path(name) for name in sorted(glob.glob(wild, recursive=True), key=natural_key)]  # noqa: PTH207
+    reader = _path_reader(pattern.as_posix())
+    files = {}
+    for path in found:
+        if path.is_file() and (match := reader.fullmatch(path.as_posix())):
+            fields = match.groupdict()
+            guess = {"subject": fields.pop("_first", path.stem)}
+            files[path] = guess | _bids_fields(path) | fields
+    if not files:
+        raise DdmxError(f"No file matches {pattern}. Check the path (from {Path.cwd()}).")
+    return files
+
+
+def _path_reader(pattern: str) -> re.Pattern[str]:
+    """Translate a pattern into an expression that captures its fields and its first ``*``."""
+    fixed = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
+    seen: set[str] = set()
+    parts = []
+    for token in re.split(r"(\{[A-Za-z]\w*\}|\*\*/?|\*|\?)", pattern):
+        name = "_first" if token == "*" else token[1:-1] if re.fullmatch(_FIELD, token) else None
+        if name is None:
+            parts.append(fixed.get(token, re.escape(token)))
+        elif name in seen:
+            parts.append("[^/]*" if token == "*" else f"(?P={name})")
+        else:
+            seen.add(name)
+            parts.append(f"(?P<{name}>[^/]*?)")
+    return re.compile("".join(parts))
+
+
+def _bids_fields(path: Path) -> dict[str, str]:
+    found = {
+        name: re.search(rf"(?:^|_){key}-([A-Za-z0-9]+)(?=_|$)", path.stem)
+        for name, key in _BIDS.items()
+    }
+    return {name: match[1] for name, match in found.items() if match and found["subject"]}
+
+
+def gather(
+    source: Source, options: TableOptions, landmarks: Sequence[str], subjects: Sequence[str]
+) -> Table:
+    """Read all of ``source``. ``subjects`` are the names that its subject column may have."""
+    files = source_files(source)
+    frames = [_clean_names(number_rows(source))] if isinstance(source, pd.DataFrame) else []
+    for path, fields in files.items():
+        frame = _clean_names(read_file(path, options, landmarks, subjects), f" of {path}")
+        frame = frame.dropna(how="all") if fields else frame
+        if frames:
+            spelling = {name: find_column(frames[0], name) or name for name in frame}
+            frame = frame.rename(columns=lambda n, to=spelling, f=frame: n if to[n] in f else to[n])
+        named = "{subject}" in str(source)
+        for name, value in fields.items():
+            present = find_column(frame, *(subjects if name == "subject" else [name]))
+            if present is None or (named and name == "subject"):
+                frame = frame.rename(columns={present: f"{present}_original"}) if present else frame
+                frame = frame.assign(**{name: value})
+        frames.append(frame)
+    check_limit("trials", sum(map(len, frames)), "Read fewer files at a time.")
+    return Table(pd.concat(frames, keys=range(len(frames))), list(files))
+
+
+def _clean_names(frame: pd.DataFrame, where: str = "") -> pd.DataFrame:
+    """Give every column a distinct name that netCDF accepts, and drop a nameless index."""
+    columns: dict[str, pd.Series] = {}
+    for position, (raw, column) in enumerate(frame.items(), start=1):
+        name = re.sub(r"[/\x00-\x1f]", "_", str(raw).strip())
+        if not name or name.startswith("Unnamed: "):
+            if position == 1 or column.replace("", None).isna().all():
+                continue
+            name = f"column_{position}"
+        if name in columns and not column.equals(columns[name]):
+            raise DdmxError(f"Two different columns{where} are called {name!r}. Rename one.")
+        columns[name] = column
+    return pd.DataFrame(columns, index=frame.index, copy=False)
