@@ -7,7 +7,8 @@ from ddmx.solvers.elementary import expm1, log
 from ddmx.solvers.general.field import Field, coefficients_at, freeze
 from ddmx.solvers.general.layout import EARLIEST
 from ddmx.solvers.general.polynomials import gauss
-from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 
 _NODES, _WEIGHTS = gauss(4)

@@ -28,8 +28,9 @@ from ddmx.solvers.general.layout import (
     STEP_ERROR,
     TIME,
 )
-from ddmx.solvers.general.rows import Rows, base, routine
-from ddmx.solvers.simd import Vec, inline, maximum, minimum, splat, sqrt
+from ddmx.solvers.general.routines import inline, routine
+from ddmx.solvers.general.rows import Rows, base
+from ddmx.solvers.simd import Vec, maximum, minimum, splat, sqrt
 
 NEAR, WIDTH, OFFSET, LINEAR, ROOT = range(POWERS, POWERS + 5)
 """The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""
@@ -68,13 +69,13 @@ def log_density(curve: Curve, index: int, t: Vec) -> Vec:
 
 @inline
 def _at(work: Rows, knot: int, row: int) -> float:
-    return float(base(work[KNOTS + knot * KNOT + row]))
+    return base(work[KNOTS + knot * KNOT + row])
 
 
 @inline
 def _height(work: Rows, knot: int, side: int) -> float:
     """Return the probability per unit of log time."""
-    return float(_at(work, knot, FLUX + side) * _at(work, knot, TIME))
+    return _at(work, knot, FLUX + side) * _at(work, knot, TIME)
 
 
 @routine

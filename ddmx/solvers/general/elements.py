@@ -26,7 +26,8 @@ from ddmx.solvers.general.polynomials import (
     gauss,
     lagrange,
 )
-from ddmx.solvers.general.rows import Rows, base, doubles, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base, doubles
 from ddmx.solvers.simd import Vec, maximum, minimum, splat
 
 _GAUSS, _GAUSS_WEIGHTS = gauss(DEGREE // 2 + 1)

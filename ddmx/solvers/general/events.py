@@ -7,9 +7,10 @@ from ddmx.solvers.elementary import exp, log
 from ddmx.solvers.general.curve import Curve, log_density, polynomial
 from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end, whole_piece
 from ddmx.solvers.general.layout import ORIGIN, PIECE, START
-from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.routines import inline, routine
+from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.solution import Solution
-from ddmx.solvers.simd import Vec, inline, maximum, minimum, splat
+from ddmx.solvers.simd import Vec, maximum, minimum, splat
 
 _UNDERFLOW = 1e-200
 _NO_SPREAD = 1e-9
@@ -133,7 +134,7 @@ def log_likelihood(
 @routine
 def _mass(curve: Curve, index: int, until: float) -> float:
     start = curve.rows[index * PIECE + START]
-    return float(base(integrate(curve, start, splat(until), index)[0]))
+    return base(integrate(curve, start, splat(until), index)[0])
 
 
 @routine
@@ -151,7 +152,7 @@ def _invert(curve: Curve, index: int, target: float, whole: float) -> float:
             t -= step
             if abs(excess) < 1e-4 * whole:
                 break
-    return float(t)
+    return t
 
 
 @routine

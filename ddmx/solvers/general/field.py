@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ddmx.solvers.general.layout import BASIS, DRIFT_LINE, FRAME, NOISE_LINE, SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, SAMPLE_SCALES, lagrange
-from ddmx.solvers.general.rows import Rows, base, routine
-from ddmx.solvers.simd import Vec, inline, splat
+from ddmx.solvers.general.routines import inline, routine
+from ddmx.solvers.general.rows import Rows, base
+from ddmx.solvers.simd import Vec, splat
 
 GAP, LOWER_SPEED, GAP_SPEED = range(3)
 
@@ -49,7 +50,7 @@ def edge(axis: Axis, index: int) -> Vec:
 @inline
 def is_rough(axis: Axis, index: int) -> bool:
     """Return whether the dynamics have a step or a kink at an edge."""
-    return bool(base(axis.rows[2 * index + 1]) > 0)
+    return base(axis.rows[2 * index + 1]) > 0
 
 
 @routine

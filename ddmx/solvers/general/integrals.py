@@ -6,8 +6,9 @@ from ddmx.solvers.elementary import exp
 from ddmx.solvers.general.curve import LINEAR, NEAR, Curve, log_density
 from ddmx.solvers.general.layout import MASS, MOMENT, ORIGIN, PIECE, START
 from ddmx.solvers.general.polynomials import gauss
-from ddmx.solvers.general.rows import base, routine
-from ddmx.solvers.simd import Vec, inline, maximum, splat, sqrt
+from ddmx.solvers.general.routines import inline, routine
+from ddmx.solvers.general.rows import base
+from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 
 FOREVER = 1e100
 _NODES, _WEIGHTS = gauss(4)

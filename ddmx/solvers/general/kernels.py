@@ -11,7 +11,8 @@ from ddmx.solvers.general.events import accumulate, log_likelihood, quantile
 from ddmx.solvers.general.field import Axis, Field, Sheet
 from ddmx.solvers.general.integrals import FOREVER
 from ddmx.solvers.general.layout import KNOTS
-from ddmx.solvers.general.rows import Rows, base, doubles, routine, rows_of
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base, doubles, rows_of
 from ddmx.solvers.general.solution import Solution, solve
 from ddmx.solvers.general.tabulate import Tables
 from ddmx.solvers.simd import kernel

@@ -24,7 +24,8 @@ from ddmx.solvers.general.layout import (
     VERTEX,
     WAVE,
 )
-from ddmx.solvers.general.rows import Rows, base, doubles, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base, doubles
 from ddmx.solvers.simd import LANES, Vec, lane_numbers, largest, maximum, splat, sqrt
 
 _SCAN = 12
@@ -142,7 +143,7 @@ def _look_up(xs: Rows, ys: Rows, size: int, x: float) -> float:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if xs[middle] <= x else (low, middle)
-    return float(ys[low] + (ys[high] - ys[low]) * (x - xs[low]) / (xs[high] - xs[low]))
+    return ys[low] + (ys[high] - ys[low]) * (x - xs[low]) / (xs[high] - xs[low])
 
 
 @routine
@@ -170,8 +171,8 @@ def _fix_vertices(field: Field, work: Rows) -> int:
     middle = 0.5 * (low + high)
     scale = min(base(middle), 1 - base(middle))
     if base(high - low) < 0.02 * scale:
-        return int(_pin(work, count, middle, 1e-3 * scale))
-    return int(_pin(work, _pin(work, count, low, 2e-3 * scale), high, 2e-3 * scale))
+        return _pin(work, count, middle, 1e-3 * scale)
+    return _pin(work, _pin(work, count, low, 2e-3 * scale), high, 2e-3 * scale)
 
 
 @routine
@@ -213,4 +214,4 @@ def build_mesh(field: Field, work: Rows, snapshots: int, onset: float, level: in
         _add_layers(field, work, size, slowest * exp(lane_numbers() * (span / (LANES - 1))))
         _add_waves(work, size, base(field.start[0]), base(field.start[1]))
     _accumulate(field, work, size)
-    return int(_place_vertices(field, work, size, ELEMENTS_PER_RADIAN[level]))
+    return _place_vertices(field, work, size, ELEMENTS_PER_RADIAN[level])

@@ -5,7 +5,8 @@ from numpy.polynomial import legendre
 
 from ddmx.arrays import Floats
 from ddmx.solvers.general.layout import DEGREE, SAMPLES
-from ddmx.solvers.general.rows import Rows, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows
 from ddmx.solvers.simd import Vec, splat
 
 

@@ -13,7 +13,6 @@ from numba.extending import (
     intrinsic,
     lower_builtin,
     models,
-    register_jitable,
     register_model,
     type_callable,
 )
@@ -22,9 +21,6 @@ from ddmx.solvers.simd import _DOUBLES, _vector, _widen
 
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""
-
-routine = register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
-"""Compile a function that allocates nothing, once rather than for each literal argument."""
 
 
 class _RowsType(types.Type):

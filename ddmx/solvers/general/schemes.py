@@ -12,7 +12,8 @@ from ddmx.arrays import Floats
 from ddmx.solvers.general.elements import assemble, divide, factor
 from ddmx.solvers.general.field import Field, freeze
 from ddmx.solvers.general.layout import DEGREE, ERROR, FLUX, KNOT, NEXT, SLOPES, STAGE, STATE
-from ddmx.solvers.general.rows import Rows, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows
 from ddmx.solvers.simd import Vec, splat
 
 _SOLVES = 6

@@ -22,7 +22,8 @@ from ddmx.solvers.general.layout import (
     TIME,
 )
 from ddmx.solvers.general.mesh import build_mesh
-from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.stepping import Run, march
 from ddmx.solvers.simd import Vec, splat
 

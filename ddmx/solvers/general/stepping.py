@@ -24,7 +24,8 @@ from ddmx.solvers.general.layout import (
     STEP_SHARE,
     TIME,
 )
-from ddmx.solvers.general.rows import Rows, base, routine
+from ddmx.solvers.general.routines import routine
+from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.schemes import accept, moving_step, steady_step
 from ddmx.solvers.simd import Vec, splat
 
@@ -53,7 +54,7 @@ def _size(rows: Rows, first: int, end: int) -> float:
 
 @routine
 def _round(h: float) -> float:
-    return float(2.0 ** (math.floor(4 * math.log2(h) + 1e-6) / 4))
+    return 2.0 ** (math.floor(4 * math.log2(h) + 1e-6) / 4)
 
 
 @routine
@@ -71,7 +72,7 @@ def _record(work: Rows, last: int, index: int, added: int, t: Vec, h: Vec, since
 def _next_length(h: float, excess: float, age: float, hazard: float, level: int) -> float:
     growth = min(0.9 * (excess + 1e-9) ** -0.22, 2.0)
     share = STEP_SHARE[level]
-    return float(_round(min(h * growth, share * age, _LONGEST_DECAY * share / (hazard + 1e-300))))
+    return _round(min(h * growth, share * age, _LONGEST_DECAY * share / (hazard + 1e-300)))
 
 
 @routine
@@ -85,7 +86,7 @@ def _remaining(work: Rows, last: int) -> Vec:
 @routine
 def _hazard(work: Rows, index: int, left: float) -> float:
     knot = work + (KNOTS + (index - 1) * KNOT)
-    return float(abs(base(knot[FLUX] + knot[FLUX + 1])) / (left + 1e-300))
+    return abs(base(knot[FLUX] + knot[FLUX + 1])) / (left + 1e-300)
 
 
 @routine
@@ -118,7 +119,7 @@ def _march_steady(work: Rows, elements: int, onset: float, horizon: float, level
 @routine
 def _gap(field: Field, work: Rows, panel: int, t: Vec) -> float:
     freeze(field, work, panel, t)
-    return float(base(work[FRAME + GAP]))
+    return base(work[FRAME + GAP])
 
 
 @routine
