@@ -11,6 +11,7 @@ from .errors import UnresolvedError as UnresolvedError
 from .inference.fitting import fit as fit
 from .inference.prediction import predict as predict
 from .inference.priors import Prior as Prior
+from .inference.restore import pointwise_loglik as pointwise_loglik
 from .inference.simulation import simulate as simulate
 from .inference.spec import Free as Free
 from .inference.spec import Given as Given

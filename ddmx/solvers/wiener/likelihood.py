@@ -196,4 +196,4 @@ def by_trial(
         store(out, cell, count, lanes[3] * (exponent + log(factor)))
         rows = _by_row(_accumulate(_zeros(), slopes, lanes[3]), p)
         for row in range(ROWS):
-            store(gradient, row * size + cell, count, rows[row])
+            store(gradient, row * gradient.shape[1] + cell, count, rows[row])

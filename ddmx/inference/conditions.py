@@ -1,0 +1,70 @@
+"""The combinations of discrete columns that label estimates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Ints
+from ddmx.inference.formulas import read_formula
+from ddmx.inference.spec import Free, Given, Spec
+from ddmx.limits import check_limit
+
+MOST_NUMERIC_LEVELS = 12
+
+
+def discrete_columns(spec: Spec, frame: pd.DataFrame) -> list[str]:
+    """Return the spec's columns that are text, are wrapped in ``C()``, or take few values."""
+    declared = set()
+    for role in spec.roles.values():
+        if isinstance(role, Free):
+            declared |= {name for name, wrapped in read_formula(role.formula).items() if wrapped}
+        elif isinstance(role, Given):
+            declared |= set(role.columns)
+    return [name for name in spec.columns if name in declared or has_levels(frame[name])]
+
+
+def has_levels(column: pd.Series) -> bool:
+    """Return whether a column is text or takes few values."""
+    return column.dtype.kind not in "iuf" or column.nunique() <= MOST_NUMERIC_LEVELS
+
+
+def group_rows(columns: Sequence[np.ndarray | pd.Series], size: int) -> tuple[Ints, Ints]:
+    """Number the distinct combinations in sorted order; also return a row that has each."""
+    group = np.zeros(size, dtype=np.int64)
+    for column in columns:
+        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+        if len(levels) > 1:
+            group = pd.factorize(group * len(levels) + codes, sort=True)[0].astype(np.int64)
+    example = np.zeros(group.max(initial=-1) + 1, dtype=np.int64)
+    example[group[::-1]] = np.arange(size)[::-1]
+    return group, example
+
+
+def combinations(frame: pd.DataFrame, columns: Sequence[str]) -> tuple[Ints, pd.DataFrame]:
+    """Return each row's condition, and the table of conditions indexed by their labels."""
+    condition, example = group_rows([frame[name] for name in columns], len(frame))
+    check_limit("conditions", len(example), "Use fewer factors, or treat one as a covariate.")
+    table = frame.iloc[example][list(columns)]
+    labels = [
+        ", ".join(f"{name}={_text(value)}" for name, value in zip(columns, row, strict=True))
+        for row in zip(*(table[name] for name in columns), strict=True)
+    ]
+    return condition, table.set_axis(pd.Index(labels or ["all"], name="condition"))
+
+
+def positions(rows: pd.DataFrame, table: pd.DataFrame) -> Ints:
+    """Return the row of ``table`` that each of ``rows`` matches on the table's columns, or -1."""
+    if table.columns.empty:
+        return np.zeros(len(rows), dtype=np.int64)
+    index = pd.MultiIndex.from_frame(table)
+    return index.get_indexer(pd.MultiIndex.from_frame(rows[table.columns])).astype(np.int64)
+
+
+def as_array(column: pd.Series | pd.Index) -> np.ndarray:
+    """Return a column as numbers or as plain text, either of which netCDF stores."""
+    return column.to_numpy() if column.dtype.kind in "biuf" else np.array(column.tolist(), str)
+
+
+def _text(value: object) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

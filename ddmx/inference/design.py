@@ -1,0 +1,175 @@
+"""A spec laid over trials: its coefficients, its cells and its conditions."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.arrays import Bools, Floats, Ints
+from ddmx.errors import DdmxError
+from ddmx.inference import layout as kernels
+from ddmx.inference.conditions import combinations, discrete_columns, group_rows, positions
+from ddmx.inference.layout import Layout
+from ddmx.inference.links import Link
+from ddmx.inference.observed import observe
+from ddmx.inference.spec import Free, Given, Spec
+from ddmx.inference.terms import Term, build_term
+from ddmx.limits import check_limit
+
+
+class Design:
+    """Everything about a fit that does not depend on the estimates.
+
+    Parameters
+    ----------
+    sampled
+        Whether the coefficients serve a hierarchical fit rather than point estimates.
+    require
+        Further columns that a trial must have in order to be used.
+    """
+
+    def __init__(
+        self, spec: Spec, trials: xr.Dataset, sampled: bool, require: Iterable[str] = ()
+    ) -> None:
+        self.spec, self.sampled, self.require = spec, sampled, list(require)
+        self.observed = observed = observe(spec, trials, self.require)
+        self.subjects = observed.subjects
+        self.n_trials = np.bincount(observed.subject, minlength=len(self.subjects))
+        self.discrete = discrete_columns(spec, observed.frame)
+        self.condition, self.conditions = combinations(observed.frame, self.discrete)
+        self.terms: dict[str, Term] = {
+            name: build_term(spec, name, observed, self.discrete, sampled)
+            for name, role in spec.roles.items()
+            if isinstance(role, Free)
+        }
+        self.names = [name for term in self.terms.values() for name in term.names]
+        check_limit("coefficients per subject", len(self.names), "Simplify the formulas.")
+        counts = [len(self.terms[name].names) if name in self.terms else 0 for name in spec.roles]
+        self.first = np.cumsum([0, *counts])
+        self.given = {
+            name: self._look_up(name, role)
+            for name, role in spec.roles.items()
+            if isinstance(role, Given)
+        }
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The spec's options as resolved for these trials, and the trials left out by reason."""
+        return {
+            "coding": self.observed.coding,
+            "outlier_window": self.observed.window,
+            "rt_resolution": self.observed.resolution,
+            "deadline": self.spec.deadline,
+            "left_out": self.observed.left_out,
+        }
+
+    def span(self, parameter: str) -> slice:
+        """Return where a parameter's coefficients lie among all."""
+        row = list(self.spec.roles).index(parameter)
+        return slice(int(self.first[row]), int(self.first[row + 1]))
+
+    def join(self, parts: Iterable[np.ndarray], *leading: int) -> np.ndarray:
+        """Join arrays whose last axis runs over the coefficients of each term."""
+        return np.concatenate([np.zeros((*leading, 0), dtype=bool), *parts], axis=-1)
+
+    @cached_property
+    def shared(self) -> Bools:
+        """Which coefficients all subjects have in common."""
+        return self.join(term.shared for term in self.terms.values())
+
+    @cached_property
+    def own(self) -> Bools:
+        """For each subject, the coefficients of their own that their trials determine."""
+        estimable = self.join((term.estimable for term in self.terms.values()), len(self.subjects))
+        return estimable & ~self.shared
+
+    @cached_property
+    def usable(self) -> Bools:
+        """Which subjects have trials, and a value for every given parameter."""
+        usable = self.n_trials > 0
+        for values in self.given.values():
+            usable[self.observed.subject[np.isnan(values)]] = False
+        return usable
+
+    @cached_property
+    def coupling(self) -> int:
+        """How the start range is kept between the bounds when neither z nor sz is a number."""
+        z, sz = self.spec.roles["z"], self.spec.roles["sz"]
+        if isinstance(z, float) or isinstance(sz, float):
+            return kernels.UNCOUPLED
+        if isinstance(z, Given):
+            return kernels.SZ_IN_ROOM_OF_Z if isinstance(sz, Free) else kernels.UNCOUPLED
+        if isinstance(sz, Free):
+            if z.bounds and sz.bounds and sz.bounds[1] / 2 <= min(z.bounds[0], 1 - z.bounds[1]):
+                return kernels.UNCOUPLED
+            finer = not set(self.spec.columns_of("sz")) <= set(self.spec.columns_of("z"))
+            if finer or (z.shared and not sz.shared):
+                return kernels.SZ_IN_ROOM_OF_Z
+        return kernels.Z_IN_ROOM_OF_SZ
+
+    def depends_on(self, parameter: str) -> list[str]:
+        """Return the discrete columns along which a parameter's value can vary."""
+        coupled = {"z": kernels.Z_IN_ROOM_OF_SZ, "sz": kernels.SZ_IN_ROOM_OF_Z}
+        names = list(coupled) if coupled.get(parameter) == self.coupling else [parameter]
+        used = {column for name in names for column in self.spec.columns_of(name)}
+        return [column for column in self.discrete if column in used]
+
+    def group(self, extra: Sequence[np.ndarray | pd.Series] = ()) -> tuple[Ints, Ints]:
+        """Return each trial's cell, and one trial of each cell. Cells are ordered by subject."""
+        observed = self.observed
+        covariates = [observed.frame[c] for c in self.spec.columns if c not in self.discrete]
+        keys = [observed.subject, self.condition, observed.sign, *covariates, *extra]
+        return group_rows(keys, len(observed.frame))
+
+    def layout(self, trial: Ints, begin: Ints | None = None, end: Ints | None = None) -> Layout:
+        """Return the layout of cells that have the parameters of the given trials."""
+        rows = {name: values[trial, None] for name, values in self.given.items()}
+        rows |= {n: t.matrix[trial] for n, t in self.terms.items() if t.matrix is not None}
+        subject, sign = self.observed.subject[trial], self.observed.sign[trial]
+        return self.assemble(rows, subject, sign, begin, end)
+
+    def assemble(
+        self,
+        rows: dict[str, Floats],
+        subject: Ints,
+        sign: Floats,
+        begin: Ints | None = None,
+        end: Ints | None = None,
+    ) -> Layout:
+        """Return a layout, given the design rows in each cell for the parameters that vary."""
+        offsets = np.cumsum([0, *(block.shape[1] for block in rows.values())])
+        row = dict(zip(rows, offsets.tolist(), strict=False))
+        links = [
+            self.terms[name].link
+            if name in self.terms
+            else Link(0, role if type(role) is float else 0)
+            for name, role in self.spec.roles.items()
+        ]
+        none = np.zeros(len(subject), dtype=np.int64)
+        return Layout(
+            matrix=np.ascontiguousarray(np.hstack([np.zeros((len(subject), 0)), *rows.values()]).T),
+            sign=np.array(sign, dtype=float),
+            start=np.searchsorted(subject, np.arange(len(self.subjects) + 1)).astype(np.int64),
+            begin=none if begin is None else begin,
+            end=none if end is None else end,
+            first=self.first.astype(np.int64),
+            row=np.array([row.get(name, -1) for name in self.spec.roles], dtype=np.int64),
+            link=np.array([link.kind for link in links], dtype=np.int64),
+            limits=np.array([link[1:] for link in links], dtype=float),
+            signed=np.array([parameter.signed for parameter in self.spec.declared.values()]),
+            coupling=self.coupling,
+        )
+
+    def _look_up(self, name: str, role: Given) -> Floats:
+        table, frame = pd.DataFrame(role.table), self.observed.frame
+        keys = table.drop(columns="value")
+        if keys.duplicated().any():
+            raise DdmxError(f"The given values of {name} list a subject and condition twice.")
+        found = positions(frame, keys)
+        if (found < 0).any():
+            missing = frame.iloc[int(found.argmin())][list(keys)].to_dict()
+            raise DdmxError(f"There is no given value of {name} for {missing}. Add one.")
+        return table["value"].to_numpy(dtype=float, na_value=np.nan)[found]

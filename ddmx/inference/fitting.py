@@ -1,0 +1,171 @@
+"""The entry point of every fit."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import ddmx
+from ddmx.data import as_trials, data_hash
+from ddmx.errors import DdmxError, FitWarning, unknown
+from ddmx.inference.design import Design
+from ddmx.inference.parallel import Workers, count_cores
+from ddmx.inference.point import fit_point
+from ddmx.inference.results import RESERVED, SUFFIXES, Fitted, gather
+from ddmx.inference.spec import Spec
+
+METHODS = ("mle", "gsquare", "hierarchical")
+_SAMPLER_OPTIONS = ("chains", "draws", "tune")
+
+
+def fit(
+    trials: Any,
+    specs: Mapping[str, Spec | str] | Spec | str = "ddm",
+    method: str = "mle",
+    *,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    require: Iterable[str] = (),
+    **options: Any,
+) -> xr.DataTree:
+    """Fit one or more specs to trials.
+
+    Parameters
+    ----------
+    trials
+        A Dataset of trials, or anything that `read_trials` reads without options.
+    specs
+        Specs by name, one spec, or a model's name.
+    method
+        ``"mle"``, ``"gsquare"`` or ``"hierarchical"``.
+    seed
+        The same seed gives the same result, on any number of cores.
+    n_jobs
+        The number of cores; all by default.
+    progress
+        Whether to show progress bars; by default only on a terminal or in a notebook.
+    require
+        Columns that a trial must have. Those of all ``specs`` are always required, so that every
+        model is fitted to the same trials.
+    **options
+        ``chains``, ``draws`` and ``tune``, for a hierarchical fit.
+
+    Returns
+    -------
+    xarray.DataTree
+        Estimates on (model, subject, condition) in the root, and details under ``models``.
+    """
+    from threadpoolctl import threadpool_limits
+
+    _check_options(method, seed, options)
+    named, trials, threads = _named(specs), as_trials(trials), count_cores(n_jobs)
+    required = sorted({*require, *(column for spec in named.values() for column in spec.columns)})
+    designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
+    if progress is None:
+        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
+    fitted = {}
+    with threadpool_limits(1):
+        for name, design in designs.items():
+            workers = Workers(threads, f"Fitting {name}" if progress else None)
+            fitted[name] = _fit_one(design, method, int(seed), workers, options)
+            _warn(name, design, fitted[name])
+    provenance = {"seed": int(seed), "data_hash": data_hash(trials), "versions": _versions()}
+    return gather(trials, fitted, json.dumps(provenance))
+
+
+def build_design(
+    spec: Spec, trials: xr.Dataset, method: str, require: Iterable[str] = ()
+) -> Design:
+    """Lay a spec over trials, checking that its results can be labelled."""
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    design = Design(spec, trials, method == "hierarchical", require)
+    if not design.names and design.sampled:
+        raise DdmxError("Every parameter is fixed, so there is nothing to sample. Free one.")
+    taken = {*RESERVED, "subject", *(name + suffix for name in spec.roles for suffix in SUFFIXES)}
+    for column in spec.columns:
+        if column in ("rt", "omitted"):
+            raise DdmxError(
+                f"A parameter cannot depend on {column}, which the model is to predict."
+            )
+        if column in design.discrete and (column in taken or "/" in column):
+            raise DdmxError(f"The results cannot have a column called {column!r}. Rename it.")
+    return design
+
+
+def _check_options(method: str, seed: int, options: Mapping[str, Any]) -> None:
+    for name in options:
+        if name not in _SAMPLER_OPTIONS:
+            raise unknown(
+                "option", name, ["seed", "n_jobs", "progress", "require", *_SAMPLER_OPTIONS]
+            )
+        if method in METHODS[:2] and options[name] is not None:
+            raise DdmxError(f"{name} applies only to method='hierarchical'.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise DdmxError(f"seed must be a whole number, zero or more; got {seed!r}.")
+
+
+def _named(specs: Mapping[str, Spec | str] | Spec | str) -> dict[str, Spec]:
+    if isinstance(specs, Spec | str):
+        specs = {specs if isinstance(specs, str) else specs.model.name: specs}
+    if not isinstance(specs, Mapping) or not specs:
+        raise DdmxError("specs must be a Spec, or a dict of them such as {'plain': Spec('ddm')}.")
+    for name, spec in specs.items():
+        if not (isinstance(name, str) and name and isinstance(spec, Spec | str)):
+            raise DdmxError(f"Each spec needs a name in text and a Spec; got {name!r}: {spec!r}.")
+    return {name: Spec(spec) if isinstance(spec, str) else spec for name, spec in specs.items()}
+
+
+def _fit_one(
+    design: Design, method: str, seed: int, workers: Workers, options: Mapping[str, Any]
+) -> Fitted:
+    settings: dict[str, Any] = {}
+    if method == "hierarchical":
+        from ddmx.inference.hierarchical import fit_hierarchical
+
+        fitted, settings = fit_hierarchical(design, seed, workers, **options)
+    else:
+        fitted = fit_point(design, method == "gsquare", seed, workers)
+    settings |= {
+        "method": method,
+        "seed": seed,
+        **design.options,
+        "require": design.require,
+        "discrete": design.discrete,
+        "varies_with": {name: design.depends_on(name) for name in design.spec.roles},
+    }
+    fitted.variables["method"] = method
+    fitted.detail.attrs = {
+        "spec": json.dumps(design.spec.to_dict()),
+        "settings": json.dumps(settings),
+    }
+    return fitted
+
+
+def _warn(name: str, design: Design, fitted: Fitted) -> None:
+    if left_out := design.observed.left_out:
+        counts = "; ".join(f"{count} {reason}" for reason, count in left_out.items())
+        warnings.warn(f"{name} leaves trials out: {counts}.", FitWarning, stacklevel=3)
+    if (failed := ~fitted.variables["converged"]).any():
+        first = int(failed.argmax())
+        warnings.warn(
+            f"{name} did not converge for {failed.sum()} of {failed.size} subjects. Subject "
+            f"{design.subjects[first]}: {fitted.variables['status'][first]}. See fits['status'].",
+            FitWarning,
+            stacklevel=3,
+        )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {
+        name: version(name) for name in ("numpy", "numba", "xarray", "formulaic", "nutpie")
+    }
+    return {"ddmx": ddmx.__version__, "python": sys.version.split()[0], **libraries}

@@ -1,0 +1,106 @@
+"""Hierarchical Bayesian fits: subjects drawn from a group, sampled with NUTS."""
+
+from typing import Any
+
+import numpy as np
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+from ddmx.inference.cautions import cautions
+from ddmx.inference.design import Design
+from ddmx.inference.hierarchical.approximation import approximate
+from ddmx.inference.hierarchical.nuts import Settings
+from ddmx.inference.hierarchical.posterior import draw
+from ddmx.inference.hierarchical.summary import summarise
+from ddmx.inference.hierarchical.transport import build_transport
+from ddmx.inference.hierarchical.warp import fit_warp
+from ddmx.inference.likelihood import Likelihood
+from ddmx.inference.parallel import Workers
+from ddmx.inference.results import Fitted
+from ddmx.limits import check_limit
+from ddmx.solvers.contract import COARSE, DEFAULT, FINE
+
+_GRID_ERROR = 0.1
+
+
+def fit_hierarchical(
+    design: Design,
+    seed: int,
+    workers: Workers,
+    chains: int | None = None,
+    draws: int | None = None,
+    tune: int | None = None,
+) -> tuple[Fitted, dict[str, Any]]:
+    """Sample the posterior, and return the results and the settings that gave them.
+
+    If the number of draws was left open and the chains fail their checks, they are run once more,
+    for longer and with shorter steps.
+    """
+    if not design.usable.all():
+        raise DdmxError(
+            f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks a "
+            "given value, so cannot join a hierarchical fit. Filter that subject out."
+        )
+    likelihood, quiet = Likelihood.of_trials(design), Workers(workers.threads)
+    settings = _settings(design, likelihood.solver.exact, chains, draws, tune)
+    fit = approximate(likelihood, seed, quiet)
+    transport = build_transport(fit, fit_warp(fit, quiet))
+    levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
+    sampled = next(
+        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 4),
+        likelihood.at(FINE),
+    )
+    posterior = draw(sampled, fit.group, transport, settings, seed, workers)
+    if posterior.diagnostics.failure and draws is None:
+        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.9)
+        posterior = draw(sampled, fit.group, transport, settings, seed, workers)
+
+    failure = posterior.diagnostics.failure
+    if (
+        not _grid_error(sampled, posterior.coefs[:, -2:].reshape(-1, *fit.modes.x.shape))
+        < _GRID_ERROR
+    ):
+        failure = "the solver cannot resolve the posterior draws; narrow the bounds"
+    estimates, detail = summarise(design, posterior)
+    centre, count = detail["coef"].values, len(design.subjects)
+    by_trial = likelihood.at(FINE).by_trial(centre)
+    p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
+    scalars = {
+        "observations": design.observed.digest(),
+        "dic": 2 * (p_dic - by_trial.sum()),
+        "p_dic": p_dic,
+        "rhat": posterior.diagnostics.rhat,
+        "ess": posterior.diagnostics.ess,
+        "divergences": float(posterior.diagnostics.divergences),
+    }
+    by_subject = {"loglik": np.bincount(design.observed.subject, by_trial, count)}
+    remarks = cautions(design, by_trial, np.nan_to_num(estimates["p_outlier"]).max(axis=1))
+    fitted = Fitted.of(design, estimates, by_subject, scalars, [failure] * count, remarks, detail)
+    return fitted, settings._asdict()
+
+
+def _settings(
+    design: Design, exact: bool, chains: int | None, draws: int | None, tune: int | None
+) -> Settings:
+    for name, value, least in (("chains", chains, 1), ("draws", draws, 10), ("tune", tune, 10)):
+        if value is not None and not (isinstance(value, int) and value >= least):
+            raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    # A solved gradient costs far more than a closed form, so those chains are shorter.
+    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, 0.8)
+    total = settings.chains * (settings.draws + settings.tune)
+    check_limit("draws over all chains", total, "Ask for fewer.")
+    size = 8 * total * len(design.subjects) * len(design.names)
+    check_limit("bytes in one array", size, "Ask for fewer draws, or fit fewer subjects at a time.")
+    return settings
+
+
+def _grid_error(likelihood: Likelihood, draws: Floats) -> float:
+    """Return the most that a finer grid changes any subject's log-likelihood at some draws."""
+    if likelihood.solver.exact:
+        return 0.0
+    coefs, subjects = (
+        draws.reshape(-1, draws.shape[2]),
+        np.tile(np.arange(draws.shape[1]), len(draws)),
+    )
+    finer = likelihood.at(max(likelihood.level + 1, FINE))
+    return np.abs(likelihood(coefs, subjects, False)[0] - finer(coefs, subjects, False)[0]).max()

@@ -1,0 +1,194 @@
+"""Compiled maps from coefficients to parameter values in cells, and back for gradients.
+
+A *problem* is one subject with one vector of coefficients. A batch may hold a subject many times.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.links import ABS, IDENTITY, LOG
+from ddmx.solvers.contract import SZ, Cells, Z
+from ddmx.solvers.simd import inline, kernel
+
+# How free z and sz keep the start range between the bounds.
+UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z = range(3)
+
+
+class Layout(NamedTuple):
+    """Parameter ``p`` has coefficients ``first[p]:first[p + 1]``; subject ``s`` has cells
+    ``start[s]:start[s + 1]``.
+
+    ``matrix`` has a column per cell. ``row[p]`` is the first of the parameter's rows in it, or -1
+    if it does not vary over cells. A parameter without coefficients has the value of that row, or
+    else ``limits[p, 0]``; for the others ``limits`` belongs to the ``link``.
+    """
+
+    matrix: Floats
+    sign: Floats
+    start: Ints
+    begin: Ints
+    end: Ints
+    first: Ints
+    row: Ints
+    link: Ints
+    limits: Floats
+    signed: Bools
+    coupling: int
+
+
+@inline
+def _natural(link: int, low: float, high: float, eta: float) -> tuple[float, float]:
+    """Return a link's value and slope."""
+    if link == ABS:
+        return abs(eta), math.copysign(1.0, eta)
+    if link == IDENTITY:
+        return eta, 1.0
+    if link == LOG:
+        grown = math.exp(min(max(eta, -40.0), 20.0))
+        return low + grown, grown
+    share = 1 / (1 + math.exp(-min(max(eta, -30.0), 30.0)))
+    return low + (high - low) * share, (high - low) * share * (1 - share)
+
+
+# Reassociation lets the compiler vectorise a sum.
+_summing = njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_summing
+def add_up(x: Floats) -> float:
+    """Return the sum of a contiguous array."""
+    total = 0.0
+    for i in range(x.size):
+        total += x[i]
+    return total
+
+
+@inline
+def _multiply(x: Floats, y: Floats) -> None:
+    for i in range(x.size):
+        x[i] *= y[i]
+
+
+@_summing
+def _dot(x: Floats, y: Floats) -> float:
+    total = 0.0
+    for i in range(x.size):
+        total += x[i] * y[i]
+    return total
+
+
+@kernel
+def expand_one(
+    layout: Layout, coefs: Floats, subject: int, values: Floats, slopes: Floats, at: int
+) -> None:
+    """Write one problem's values from column ``at``, and in ``slopes`` what `collapse_one` needs."""
+    c0, c1 = layout.start[subject], layout.start[subject + 1]
+    n = c1 - c0
+    if n == 0:
+        return
+    for p in range(values.shape[0]):
+        k0, k1, row, link = layout.first[p], layout.first[p + 1], layout.row[p], layout.link[p]
+        low, high, out = layout.limits[p, 0], layout.limits[p, 1], values[p, at : at + n]
+        if row < 0:
+            value = low
+            if k1 > k0:
+                value, slopes[p, at] = _natural(link, low, high, coefs[k0])
+            for i in range(n):
+                out[i] = value
+        else:
+            for i in range(n):
+                out[i] = 0.0
+            for k in range(max(k1 - k0, 1)):
+                column, coef = layout.matrix[row + k, c0:c1], coefs[k0 + k] if k1 > k0 else 1.0
+                for i in range(n):
+                    out[i] += coef * column[i]
+            eta, value, slope = math.nan, 0.0, 0.0
+            for i in range(n if link != IDENTITY else 0):
+                if out[i] != eta:
+                    eta = out[i]
+                    value, slope = _natural(link, low, high, eta)
+                out[i], slopes[p, at + i] = value, slope
+        if layout.signed[p]:
+            sign = layout.sign[c0:c1]
+            for i in range(n):
+                out[i] *= sign[i]
+    for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
+        z, sz = values[Z, i], values[SZ, i]
+        if layout.coupling == Z_IN_ROOM_OF_SZ:
+            values[Z, i], slopes[-1, i] = sz / 2 + (1 - sz) * z, z
+        else:
+            values[SZ, i], slopes[-1, i] = sz * 2 * min(z, 1 - z), sz
+
+
+@kernel
+def collapse_one(
+    layout: Layout,
+    subject: int,
+    state: tuple[Floats, Floats],
+    gradient: Floats,
+    at: int,
+    out: Floats,
+) -> None:
+    """Turn a gradient by cell, which is overwritten, into ``out`` by coefficient."""
+    values, slopes = state
+    c0, c1 = layout.start[subject], layout.start[subject + 1]
+    n = c1 - c0
+    if n == 0:
+        out[:] = 0.0
+        return
+    for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
+        z, raw = values[Z, i], slopes[-1, i]
+        if layout.coupling == Z_IN_ROOM_OF_SZ:
+            gradient[SZ, i] += gradient[Z, i] * (0.5 - raw)
+            gradient[Z, i] *= 1 - values[SZ, i]
+        else:
+            gradient[Z, i] += gradient[SZ, i] * math.copysign(2 * raw, 0.5 - z)
+            gradient[SZ, i] *= 2 * min(z, 1 - z)
+    for p in range(values.shape[0]):
+        k0, k1, row = layout.first[p], layout.first[p + 1], layout.row[p]
+        if k1 == k0:
+            continue
+        own = gradient[p, at : at + n]
+        if layout.signed[p]:
+            _multiply(own, layout.sign[c0:c1])
+        if row < 0:
+            out[k0] = slopes[p, at] * add_up(own)
+            continue
+        if layout.link[p] != IDENTITY:
+            _multiply(own, slopes[p, at : at + n])
+        for k in range(k1 - k0):
+            out[k0 + k] = _dot(own, layout.matrix[row + k, c0:c1])
+
+
+@kernel
+def expand(layout: Layout, coefs: Floats, subjects: Ints) -> tuple[Floats, Floats, Cells]:
+    """Return values, slopes and cells for a batch of problems, side by side."""
+    size = 0
+    for subject in subjects:
+        size += layout.start[subject + 1] - layout.start[subject]
+    values, slopes = np.empty((layout.row.size, size)), np.empty((layout.row.size + 1, size))
+    cells, at = Cells(np.empty(size, np.int64), np.empty(size, np.int64)), 0
+    for problem, subject in enumerate(subjects):
+        expand_one(layout, coefs[problem], subject, values, slopes, at)
+        for cell in range(layout.start[subject], layout.start[subject + 1]):
+            cells.begin[at], cells.end[at] = layout.begin[cell], layout.end[cell]
+            at += 1
+    return values, slopes, cells
+
+
+@kernel
+def collapse(
+    layout: Layout, subjects: Ints, state: tuple[Floats, Floats], loglik: Floats, gradient: Floats
+) -> tuple[Floats, Floats]:
+    """Return the log-likelihood and its gradient for each problem of `expand`."""
+    totals, out, at = np.empty(subjects.size), np.empty((subjects.size, layout.first[-1])), 0
+    for problem, subject in enumerate(subjects):
+        size = layout.start[subject + 1] - layout.start[subject]
+        totals[problem] = add_up(loglik[at : at + size])
+        collapse_one(layout, subject, state, gradient, at, out[problem])
+        at += size
+    return totals, out

@@ -1,0 +1,157 @@
+"""Distributions that a fit predicts, computed by the solver."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ddmx.arrays import Floats, Ints
+from ddmx.data import to_frame
+from ddmx.errors import DdmxError
+from ddmx.inference.conditions import as_array, combinations
+from ddmx.inference.design import Design
+from ddmx.inference.layout import expand
+from ddmx.inference.restore import restore
+from ddmx.inference.results import trials_of
+from ddmx.limits import check_limit
+from ddmx.models.distribution import require_resolved
+from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Cells, Observations
+
+RESPONSES = np.array([-1.0, 1.0])
+_STEPS = np.linspace(0, 1, 601) ** 3
+_CELLS_AT_ONCE = 256
+
+
+class _Mixture(NamedTuple):
+    """One subject's cells, and the ``weights`` with which they make up each condition."""
+
+    design: Design
+    values: Floats
+    trial: Ints
+    weights: Floats
+
+    def __call__(self, low: Floats, high: Floats) -> Floats:
+        """Return probabilities, or densities if ``low is high``, by condition, response and time."""
+        chunks = np.array_split(np.arange(len(self.trial)), -(-len(self.trial) // _CELLS_AT_ONCE))
+        return np.sum(
+            [np.tensordot(self.weights[:, c], self._solve(c, low, high), 1) for c in chunks], 0
+        )
+
+    def _solve(self, cells: Ints, low: Floats, high: Floats) -> Floats:
+        observed, model = self.design.observed, self.design.spec.model
+        deadline = observed.deadline[self.trial[cells], None, None]
+        side = observed.flip[self.trial[cells], None, None] * RESPONSES[:, None]
+        in_time = low < deadline
+        begin, end, side = (
+            a.flatten()
+            for a in np.broadcast_arrays(
+                low, np.where(in_time, np.minimum(high, deadline), high), side
+            )
+        )
+        if low is high:
+            end, lapse = begin, ((begin >= 0) & (begin <= observed.window)) / observed.window
+        else:
+            lapse = observed.lapse_between(begin, end)
+        edges = 2 * len(low) * np.arange(len(cells) + 1)
+        events = Observations(begin, end, side, np.ones(side.size), lapse / 2)
+        values = np.ascontiguousarray(self.values[:, cells])
+        log = model.solver().pointwise(values, events, Cells(edges[:-1], edges[1:]))
+        require_resolved(model, log)
+        return np.exp(log).reshape(len(cells), 2, -1) * in_time
+
+
+def predict(
+    fits: xr.DataTree,
+    model: str | None = None,
+    by: Sequence[str] | str = (),
+    times: ArrayLike | None = None,
+    quantiles: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
+    lapses: bool = True,
+) -> xr.Dataset:
+    """Return what the estimates predict for the fitted trials, averaged within conditions.
+
+    Parameters
+    ----------
+    fits
+        The result of `fit` or `load`.
+    model
+        The spec's name, if there are several.
+    by
+        Columns of the trials whose combinations form the conditions.
+    times
+        Where to evaluate the density and the CDF; by default 200 times that span the RTs.
+    lapses
+        Whether to include the model's share of lapses.
+
+    Returns
+    -------
+    xarray.Dataset
+        On (subject, condition, response): ``probability``, ``mean_rt``, ``rt_quantile`` by
+        ``quantile``, and ``density`` and ``cdf`` by ``time``; also ``n_trials``. With a deadline
+        the probabilities leave out the omissions, and so add up to less than 1.
+    """
+    design, coefs = restore(fits, model)
+    observed, columns = design.observed, [by] if isinstance(by, str) else list(by)
+    if not all(0 < q < 1 for q in quantiles):
+        raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
+    if times is None:
+        times = np.linspace(0, 1.1 * np.quantile(observed.time, 0.995), 200)
+    times = np.atleast_1d(np.array(times, dtype=float))
+    frame = observed.frame[["subject", "trial"]].merge(
+        to_frame(trials_of(fits), columns), how="left"
+    )
+    labelled = frame[columns].notna().all(axis=1).to_numpy()
+    condition = np.full(len(frame), -1)
+    condition[labelled], conditions = combinations(frame[labelled], columns)
+    cell, example = design.group([condition, observed.flip, observed.deadline])
+    layout, sizes = design.layout(example), np.bincount(cell)
+
+    shape = len(design.subjects), len(conditions), 2
+    check_limit("bytes in one array", 8 * int(np.prod(shape)) * len(times), "Use fewer times.")
+    extra = {"probability": (), "mean_rt": (), "rt_quantile": (len(quantiles),)}
+    extra |= dict.fromkeys(("density", "cdf"), times.shape)
+    out = {name: np.full((*shape, *more), np.nan) for name, more in extra.items()}
+    n_trials = np.zeros(shape[:2], dtype=int)
+    np.add.at(n_trials, (observed.subject[labelled], condition[labelled]), 1)
+    for s in np.flatnonzero(design.usable & np.isfinite(coefs).all(axis=1)):
+        cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
+        values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
+        values[P_OUTLIER] *= lapses
+        weights = (
+            (condition[example[cells]] == seen[:, None]) * sizes[cells] / n_trials[s, seen, None]
+        )
+        mixture = _Mixture(design, values, example[cells], weights)
+        for name, result in _summaries(mixture, times, quantiles).items():
+            out[name][s, seen] = result
+
+    dims, last = ("subject", "condition", "response"), {"rt_quantile": "quantile"}
+    variables = {n: ((*dims, last.get(n, "time"))[: a.ndim], a) for n, a in out.items()}
+    coords = {"subject": as_array(design.subjects), "condition": as_array(conditions.index)}
+    coords |= {"response": RESPONSES, "time": times, "quantile": np.array(quantiles, dtype=float)}
+    labels = {name: ("condition", as_array(conditions[name])) for name in columns}
+    if clash := {*labels} & ({*coords, *variables} - {"condition"}):
+        raise DdmxError(f"A prediction cannot be split by a column called {clash.pop()!r}.")
+    return xr.Dataset({**variables, "n_trials": (dims[:2], n_trials)}, {**coords, **labels})
+
+
+def _summaries(mixture: _Mixture, times: Floats, quantiles: Sequence[float]) -> dict[str, Floats]:
+    """Sum the probabilities of short intervals, which crowd where the density rises."""
+    observed, values = mixture.design.observed, mixture.values
+    onset, horizon = (values[T0] - values[ST0] / 2).min(), 4 * observed.time.max()
+    ends = [0, observed.window, *np.unique(observed.deadline[mixture.trial])[:20], *times]
+    grid = np.unique(np.r_[onset + horizon * _STEPS, ends])
+    grid = grid[np.isfinite(grid)]
+    mass = mixture(np.r_[-np.inf, grid], np.r_[grid, np.inf])
+    cdf, middles = np.cumsum(mass, axis=2), np.r_[grid[0], (grid[1:] + grid[:-1]) / 2, grid[-1]]
+    probability = cdf[..., -1]
+    rows = cdf.reshape(-1, cdf.shape[2])
+    inverted = [np.interp(np.multiply(quantiles, row[-1]), row[:-1], grid) for row in rows]
+    return {
+        "probability": probability,
+        "mean_rt": mass @ middles / np.where(probability > 0, probability, np.nan),
+        "rt_quantile": np.reshape(inverted, (*probability.shape, len(quantiles))),
+        "density": mixture(times, times),
+        "cdf": cdf[..., np.searchsorted(grid, times)],
+    }

@@ -1,0 +1,201 @@
+"""The tree of results: building it, merging it and finding things in it."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.arrays import Floats
+from ddmx.data import to_frame
+from ddmx.errors import DdmxError, unknown
+from ddmx.inference.conditions import as_array, combinations, positions
+from ddmx.inference.spec import Spec
+
+if TYPE_CHECKING:
+    from ddmx.inference.design import Design
+
+FORMAT_VERSION = 1
+_DIMS = ("model", "subject", "condition")
+_SAMPLER_COLUMNS = dict.fromkeys(("dic", "p_dic", "rhat", "ess", "divergences"), np.nan)
+SUFFIXES = ("", "_se", "_lower", "_upper", "_at_limit")
+RESERVED = (
+    *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
+    *("status", "g_squared", "method", "observations", *_SAMPLER_COLUMNS),
+)
+"""Names in the root of a result, which neither a parameter nor a condition column may take."""
+
+
+@dataclass
+class Fitted:
+    """One model's results: arrays on (subject, condition), on (subject,) or on neither."""
+
+    conditions: pd.DataFrame
+    variables: dict[str, Any]
+    detail: xr.DataTree
+
+    @classmethod
+    def of(
+        cls,
+        design: "Design",
+        estimates: Mapping[str, np.ndarray],
+        by_subject: Mapping[str, np.ndarray],
+        scalars: Mapping[str, Any],
+        failures: list[str],
+        remarks: list[list[str]],
+        detail: xr.DataTree,
+    ) -> "Fitted":
+        """Add what every estimator reports to its own results."""
+        n_shared = int(design.shared.sum())
+        status = ["; ".join(filter(None, [f, *r])) for f, r in zip(failures, remarks, strict=True)]
+        common = {
+            "n_params": design.own.sum(axis=1) + n_shared / len(design.subjects),
+            "n_trials": design.n_trials,
+            "converged": np.array([not failure for failure in failures]),
+            "status": np.array([text or "ok" for text in status]),
+            "n_shared": n_shared,
+        }
+        variables = {**estimates, **by_subject, **common, **_SAMPLER_COLUMNS, **scalars}
+        return cls(design.conditions, variables, detail)
+
+
+def coefficient_table(design: "Design", coefs: Floats, se: Floats) -> xr.Dataset:
+    """Return the coefficients with their parameters, links and whether they are shared."""
+    terms = [term for term in design.terms.values() for _ in term.names]
+    coords = {
+        "subject": as_array(design.subjects),
+        "coefficient": np.array(design.names, dtype=str),
+        "parameter": ("coefficient", np.array([term.parameter for term in terms], dtype=str)),
+        "link": ("coefficient", np.array([term.link.name for term in terms], dtype=str)),
+        "shared": ("coefficient", design.shared),
+    }
+    dims = "subject", "coefficient"
+    return xr.Dataset({"coef": (dims, coefs), "coef_se": (dims, se)}, coords)
+
+
+def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) -> xr.DataTree:
+    """Return the tree of several models' results, on all the conditions that any of them has."""
+    columns = list(dict.fromkeys(c for one in fitted.values() for c in one.conditions.columns))
+    tables = [one.conditions for one in fitted.values()]
+    if all(table.equals(tables[0]) for table in tables):
+        conditions = tables[0]
+    else:
+        frame = to_frame(trials, columns)
+        known = np.all([positions(frame, table) >= 0 for table in tables], axis=0)
+        conditions = combinations(frame[known], columns)[1]
+    picks = [positions(conditions, table) for table in tables]
+    variables = {}
+    for name in dict.fromkeys(name for one in fitted.values() for name in one.variables):
+        parts = [one.variables.get(name) for one in fitted.values()]
+        parts = [p[:, i] if np.ndim(p) == 2 else p for p, i in zip(parts, picks, strict=True)]  # type: ignore[index]
+        like = np.asarray(next(part for part in parts if part is not None))
+        blank = np.zeros_like(like) if like.dtype.kind in "bU" else np.full(like.shape, np.nan)
+        stacked = np.array([blank if part is None else part for part in parts])
+        variables[name] = _DIMS[: stacked.ndim], stacked
+    coords: dict[str, Any] = {
+        "model": np.array(list(fitted), dtype=str),
+        "subject": trials["subject"].variable,
+        "condition": as_array(conditions.index),
+    }
+    coords |= {name: ("condition", as_array(conditions[name])) for name in columns}
+    attrs = {"format_version": FORMAT_VERSION, "provenance": provenance}
+    kept = trials.rename({name: _escape(str(name), ("model", "condition")) for name in trials})
+    models = xr.DataTree(children={_escape(name): one.detail for name, one in fitted.items()})
+    children = {"trials": xr.DataTree(kept), "models": models}
+    return xr.DataTree(xr.Dataset(variables, coords, attrs), children)
+
+
+def combine(fits: Iterable[xr.DataTree]) -> xr.DataTree:
+    """Merge fits of the same trials along ``model``."""
+    trees = list(fits)
+    if not trees:
+        raise DdmxError("There are no fits to combine.")
+    if len({json.loads(tree.attrs["provenance"])["data_hash"] for tree in trees}) > 1:
+        raise DdmxError("These fits are of different trials, so they cannot be combined.")
+    fitted: dict[str, Fitted] = {}
+    for tree in trees:
+        root = tree.to_dataset(inherit=False)
+        for row, name in enumerate(model_names(tree)):
+            if name in fitted:
+                raise DdmxError(f"Two of the fits have a model called {name!r}. Rename one.")
+            variables = {str(key): root.variables[key].values[row] for key in root.data_vars}
+            fitted[name] = Fitted(
+                conditions_of(tree), variables, detail(tree, name).copy(inherit=False)
+            )
+    return gather(trials_of(trees[0]), fitted, trees[0].attrs["provenance"])
+
+
+def _escape(name: str, taken: tuple[str, ...] = (*_DIMS, ".", "..")) -> str:
+    """Percent-encode what a netCDF name cannot hold, and names that the root has taken."""
+    pattern = "^." if name in taken else r"[%/\x00-\x1f]"
+    return re.sub(pattern, lambda match: f"%{ord(match[0]):02X}", name)
+
+
+def model_names(fits: xr.DataTree) -> list[str]:
+    """Return the names of the models in a result."""
+    if not isinstance(fits, xr.DataTree) or "models" not in fits.children:
+        children = list(getattr(fits, "children", ()))
+        hint = f" Pick one data set, as in fits[{children[0]!r}]." if children else ""
+        raise DdmxError(f"Expected the result of ddmx.fit or ddmx.load.{hint}")
+    return [str(name) for name in np.atleast_1d(fits["model"].values)]
+
+
+def model_name(fits: xr.DataTree, name: str | None) -> str:
+    """Check a model's name, which may be left out if there is only one."""
+    names = model_names(fits)
+    if name is None and len(names) > 1:
+        raise DdmxError(f"Say which model, with model=…: {', '.join(names)}.")
+    if name is not None and name not in names:
+        raise unknown("model", name, names)
+    return names[0] if name is None else name
+
+
+def detail(fits: xr.DataTree, name: str | None = None) -> xr.DataTree:
+    """Return the node that holds one model's coefficients, settings and draws."""
+    return fits.children["models"].children[_escape(model_name(fits, name))]
+
+
+def settings_of(fits: xr.DataTree, name: str | None = None) -> dict[str, Any]:
+    """Return the estimator's settings and the resolved options of one model."""
+    return json.loads(detail(fits, name).attrs["settings"])
+
+
+def spec_of(fits: xr.DataTree, name: str | None = None) -> Spec:
+    """Return one model's spec. A plug-in model must have been registered."""
+    return Spec.from_dict(json.loads(detail(fits, name).attrs["spec"]))
+
+
+def trials_of(fits: xr.DataTree) -> xr.Dataset:
+    """Return the trials that were passed to the fit."""
+    model_names(fits)
+    trials = fits.children["trials"].to_dataset().drop_vars(["model", "condition"], errors="ignore")
+    return trials.rename({name: unquote(str(name)) for name in trials})
+
+
+def conditions_of(fits: xr.DataTree) -> pd.DataFrame:
+    """Return the value of each discrete column in each condition."""
+    root = fits.to_dataset(inherit=False)
+    names = [n for n in root.coords if n != "condition" and root[n].dims == ("condition",)]
+    settings = (settings_of(fits, name) for name in model_names(fits))
+    if any("condition" in one["discrete"] for one in settings):
+        names.append("condition")
+    return pd.DataFrame({name: root[name].values for name in names}, root["condition"].values)
+
+
+def estimates_table(fits: xr.DataTree, model: str | None, parameter: str) -> pd.DataFrame:
+    """Return a parameter by subject and by the columns it depends on, NaN where unconverged."""
+    name = model_name(fits, model)
+    varies = settings_of(fits, name)["varies_with"]
+    if parameter not in varies:
+        raise unknown(f"parameter of {name}", parameter, varies)
+    row, conditions = model_names(fits).index(name), conditions_of(fits)[varies[parameter]]
+    first = ~conditions.duplicated().to_numpy() if varies[parameter] else [0]
+    values = np.where(fits["converged"].values[row, :, None], fits[parameter].values[row], np.nan)
+    subjects = pd.DataFrame({"subject": fits["subject"].values})
+    table = subjects.merge(conditions.iloc[first].reset_index(drop=True), how="cross")
+    return table.assign(value=values[:, first].ravel())

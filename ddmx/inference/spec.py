@@ -1,0 +1,241 @@
+"""What to fit: a model, the role of each parameter, and how trials meet the model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from math import isfinite
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ddmx.errors import DdmxError, unknown
+from ddmx.inference.formulas import INTERCEPT_ONLY, read_formula
+from ddmx.inference.priors import Prior
+from ddmx.models import Diffusion, Parameter, get_model
+from ddmx.models.distribution import check_values
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CODINGS = ("stimulus", "accuracy", "response")
+OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline", "sparse_cells")
+LAPSES = Parameter(
+    (1e-4, 0.5), default=0.05, domain=(0, 1), typical=(0.003, 0.15), doc="share of lapses"
+)
+_Record = TypeVar("_Record", "Free", "Given", Prior)
+
+
+def _build(kind: type[_Record], options: Mapping[str, Any]) -> _Record:
+    valid = [field.name for field in fields(kind)]
+    for name in options:
+        if name not in valid:
+            raise unknown(f"{kind.__name__} option", name, valid)
+    return kind(**options)
+
+
+@dataclass(frozen=True)
+class Free:
+    """A parameter that is estimated.
+
+    Parameters
+    ----------
+    formula
+        The columns of the trials that it depends on, such as ``"~ prevresp"``.
+    bounds
+        The range it must stay in, instead of the model's.
+    prior
+        Its priors in a hierarchical fit.
+    shared
+        Whether all subjects have the same value.
+    """
+
+    formula: str = INTERCEPT_ONLY
+    bounds: tuple[float, float] | None = None
+    prior: Prior | None = None
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        read_formula(self.formula)
+        if self.bounds is not None:
+            if len(self.bounds) != 2:
+                raise DdmxError(f"bounds must be two numbers, low then high; got {self.bounds}.")
+            bounds = float(self.bounds[0]), float(self.bounds[1])
+            object.__setattr__(self, "bounds", Parameter(bounds).bounds)
+        if isinstance(self.prior, Mapping):
+            object.__setattr__(self, "prior", _build(Prior, self.prior))
+        if not isinstance(self.prior, Prior | None):
+            raise DdmxError(f"prior must be a ddmx.Prior(mean=…, sd=…); got {self.prior!r}.")
+
+
+@dataclass(frozen=True)
+class Given:
+    """A parameter that is fixed at a value of its own for each subject and condition.
+
+    ``table`` maps ``"subject"``, any condition columns and ``"value"`` to lists of one length.
+    A value of None means that the subject cannot be fitted.
+    """
+
+    table: Mapping[str, list[Any]]
+
+    def __post_init__(self) -> None:
+        lengths = {len(column) for column in self.table.values()}
+        if not {"subject", "value"} <= set(self.table) or len(lengths) != 1:
+            raise DdmxError("Given needs 'subject' and 'value' lists of one length.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.table if name not in ("subject", "value")]
+
+    @classmethod
+    def from_fits(cls, fits: "xr.DataTree", model: str, parameter: str) -> "Given":
+        """Fix a parameter at the estimates of another fit, where that fit converged."""
+        from ddmx.inference.results import estimates_table
+
+        frame = estimates_table(fits, model, parameter)
+        return cls(frame.astype(object).where(frame.notna(), None).to_dict("list"))
+
+
+Role = float | Free | Given
+
+
+class Spec:
+    """A model with a role for each parameter.
+
+    Parameters
+    ----------
+    model
+        A registered model's name, or a model.
+    coding
+        ``"stimulus"``, ``"accuracy"`` or ``"response"``. By default the first if the trials have
+        a stimulus, and otherwise the last.
+    outlier_window
+        Lapses are uniform from 0 to this time. By default 5 s, or the slowest RT if longer.
+    rt_resolution
+        The RT's recording interval; 0 asks for the plain density. By default 1 ms if the start
+        range can reach a bound, where the plain likelihood is unbounded, and otherwise 0.
+    deadline
+        The time, or the column of times, at which a trial ended unanswered.
+    sparse_cells
+        For G²: ``"merge"`` uses fewer bins for a response with few trials; ``"keep"`` does not.
+    **parameters
+        Each is a number, ``"free"``, ``"shared"``, a formula, a `Free` or a `Given`.
+    """
+
+    def __init__(
+        self,
+        model: str | Diffusion = "ddm",
+        *,
+        coding: str | None = None,
+        outlier_window: float | None = None,
+        rt_resolution: float | None = None,
+        deadline: float | str | None = None,
+        sparse_cells: str = "merge",
+        **parameters: Any,
+    ) -> None:
+        self.model = model if isinstance(model, Diffusion) else get_model(model)
+        if coding not in (None, *CODINGS):
+            raise unknown("coding", coding, CODINGS)
+        if sparse_cells not in ("merge", "keep"):
+            raise unknown("sparse_cells", sparse_cells, ("merge", "keep"))
+        self.coding, self.sparse_cells = coding, sparse_cells
+        self.outlier_window = _seconds("outlier_window", outlier_window, 1e-9, 1e4)
+        self.rt_resolution = _seconds("rt_resolution", rt_resolution, 0, 0.5)
+        self.deadline = (
+            deadline if isinstance(deadline, str) else _seconds("deadline", deadline, 1e-9, 1e4)
+        )
+        self.declared = {"p_outlier": LAPSES} | self.model.parameters
+        for name in parameters:
+            if name not in self.declared:
+                raise unknown("parameter or option", name, [*self.declared, *OPTIONS])
+        self.roles: dict[str, Role] = {
+            name: _role(name, parameters.get(name, _default(parameter)), parameter)
+            for name, parameter in self.declared.items()
+        }
+        fixed = {name: np.array(role) for name, role in self.roles.items() if type(role) is float}
+        check_values(self.model, fixed)
+        if self.roles["p_outlier"] == 1:
+            raise DdmxError("p_outlier=1 leaves nothing to fit; use a share below 1.")
+
+    def columns_of(self, parameter: str) -> list[str]:
+        """Return the columns of the trials that a parameter depends on."""
+        role = self.roles[parameter]
+        if isinstance(role, Free):
+            return list(read_formula(role.formula))
+        return role.columns if isinstance(role, Given) else []
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the trials that any parameter depends on."""
+        return list(dict.fromkeys(c for name in self.roles for c in self.columns_of(name)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the spec as plain values, with every parameter's role spelt out."""
+        options = {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
+        roles = {name: _plain(role) for name, role in self.roles.items()}
+        return {"model": self.model.name, **roles, **options}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Spec":
+        """Build a spec from the plain values of `to_dict` or of a TOML table."""
+        return cls(**values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        default = Spec(self.model).to_dict()
+        changed = (f", {k}={v!r}" for k, v in self.to_dict().items() if default.get(k) != v)
+        return f"Spec({self.model.name!r}{''.join(changed)})"
+
+
+def _default(parameter: Parameter) -> float | str:
+    return "free" if parameter.default is None else parameter.default
+
+
+def _seconds(name: str, value: Any, least: float, most: float) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not isfinite(value) or not least <= float(value) <= most:
+        raise DdmxError(
+            f"{name} must be a positive time in seconds, up to {most:g}; got {value!r}."
+        )
+    return float(value)
+
+
+def _role(name: str, value: Any, parameter: Parameter) -> Role:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        parameter.check(name, np.array([float(value)]))
+        return float(value)
+    if isinstance(value, str):
+        if "~" in value:
+            return Free(value)
+        if value not in ("free", "shared"):
+            raise unknown(f"role for {name}", value, ["free", "shared", "a number", "'~ column'"])
+        return Free(shared=value == "shared")
+    if isinstance(value, Mapping):
+        value = _build(Given, value) if "table" in value else _build(Free, value)
+    if isinstance(value, Given):
+        parameter.check(name, np.array([v for v in value.table["value"] if v is not None], float))
+    elif not isinstance(value, Free):
+        raise DdmxError(f"{name} must be a number, 'free', 'shared' or a formula; got {value!r}.")
+    elif value.bounds is not None:
+        # Zero may serve as the open end of a positive parameter's range.
+        parameter.check(f"{name}'s bounds", np.array([b or 1e-300 for b in value.bounds]))
+    return value
+
+
+def _plain(role: Role) -> Any:
+    if not isinstance(role, Free | Given):
+        return role
+    if isinstance(role, Given):
+        return {"table": dict(role.table)}
+    if role in (Free(), Free(shared=True)):
+        return "shared" if role.shared else "free"
+    if role == Free(role.formula) and "~" in role.formula:
+        return role.formula
+    plain: dict[str, Any] = {"formula": role.formula, "shared": role.shared}
+    if role.bounds is not None:
+        plain["bounds"] = list(role.bounds)
+    if role.prior is not None:
+        plain["prior"] = {k: v for k, v in asdict(role.prior).items() if v is not None}
+    return plain
