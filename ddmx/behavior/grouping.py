@@ -1,0 +1,120 @@
+"""Trials as (repeat, trial) arrays, grouped by subject and condition."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.arrays import Floats, Ints
+from ddmx.data import as_trials, is_trial, to_frame
+from ddmx.errors import DdmxError
+
+By = str | Sequence[str] | None
+_PLOTTING_POSITIONS = {"linear": 1.0, "hazen": 0.5}
+
+
+class Grouped:
+    """Observed or simulated trials in cells. Trials without a value of ``by`` are in no cell.
+
+    ``rt`` and ``response`` have a row for each repeat, or one row for observed trials.
+    """
+
+    def __init__(self, trials: Any, by: By = None, columns: Sequence[str] = ()) -> None:
+        self.by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
+        self.repeated = isinstance(trials, xr.Dataset) and "repeat" in trials.dims
+        self.design = as_trials(trials.isel(repeat=0, drop=True) if self.repeated else trials)
+        if self.repeated and (varying := {"rt", "response", "omitted"} & set(self.by)):
+            raise DdmxError(f"Simulated trials cannot be grouped by their {varying.pop()}.")
+        frame = to_frame(self.design, [*self.by, *columns])
+        known = frame[self.by].notna().all(axis="columns").to_numpy()
+        self.frame = frame[known]
+        real = is_trial(self.design).to_numpy()
+        self.subject = np.nonzero(real)[0][known]
+        places = np.flatnonzero(real)[known]
+        source = trials if self.repeated else self.design
+        self.rt, self.response = (
+            source[name].transpose(..., "subject", "trial").to_numpy().reshape(-1, real.size)
+            .take(places, axis=1)
+            for name in ("rt", "response")
+        )  # fmt: skip
+        self.coords: dict[str, Any] = {"subject": self.design["subject"].variable}
+        if self.repeated and "repeat" in trials.coords:
+            self.coords["repeat"] = trials["repeat"].variable
+        condition, self.conditions = self._conditions()
+        self.shape = len(real), len(self.conditions)
+        self.cell = self.subject * self.shape[1] + condition
+
+    def _conditions(self) -> tuple[Ints, pd.DataFrame]:
+        if not self.by:
+            return np.zeros(len(self.frame), dtype=np.int64), pd.DataFrame(index=["all"])
+        from ddmx.inference.conditions import as_array, combinations
+
+        condition, table = combinations(self.frame, self.by)
+        self.coords["condition"] = as_array(table.index)
+        for name in self.by:
+            if name not in ("subject", "condition", "repeat"):
+                self.coords[name] = "condition", as_array(table[name])
+        return condition, table
+
+    def sign(self, name: str) -> Floats:
+        """Return the side that a column names: +1, -1, or NaN for none."""
+        column = self.frame[name]
+        if column.dtype.kind in "biuf":
+            values = column.to_numpy(dtype=float)
+            if (values < 0).any():
+                return np.where(values == 0, np.nan, np.sign(values))
+            if column.dropna().isin([0, 1]).all():
+                return 2 * values - 1
+        raise DdmxError(f"Column {name!r} must be signed or 0/1. Recode it when reading.")
+
+    def total(self, values: np.ndarray) -> Floats:
+        """Add up values by (repeat, cell)."""
+        size = self.shape[0] * self.shape[1]
+        rows = np.broadcast_to(values, self.rt.shape)
+        return np.array([np.bincount(self.cell, row, size) for row in rows])
+
+    def mean(self, values: np.ndarray) -> Floats:
+        """Average values by (repeat, cell), leaving out NaN."""
+        known = ~np.isnan(values)
+        return ratio(self.total(np.where(known, values, 0.0)), self.total(known))
+
+    def members(self) -> Iterator[Ints]:
+        """Yield the trials of each cell in turn."""
+        order = np.argsort(self.cell, kind="stable")
+        counts = np.bincount(self.cell, minlength=self.shape[0] * self.shape[1])
+        yield from np.split(order, np.cumsum(counts)[:-1])
+
+    def label(self, values: np.ndarray, *extra: str, name: str | None = None) -> xr.DataArray:
+        """Label an array on (repeat, cell, *extra), without the dimensions not asked for."""
+        shaped = values.reshape(len(values), *self.shape, *values.shape[2:])
+        array = xr.DataArray(shaped, dims=("repeat", "subject", "condition", *extra), name=name)
+        unused = {"repeat": not self.repeated, "condition": not self.by}
+        array = array.isel({dim: 0 for dim, drop in unused.items() if drop})
+        return array.assign_coords({k: v for k, v in self.coords.items() if k not in extra})
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> Floats:
+    """Divide, giving NaN where there is nothing to divide by."""
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def row_quantiles(values: Floats, quantiles: Sequence[float], method: str = "linear") -> Floats:
+    """Return each row's quantiles, ignoring NaN: `numpy.nanquantile` without its loop over rows."""
+    if values.shape[1] == 0:
+        return np.full((len(values), len(quantiles)), np.nan)
+    ordered, offset = np.sort(values, axis=1), _PLOTTING_POSITIONS[method]
+    count = (~np.isnan(ordered)).sum(axis=1, keepdims=True)
+    place = (count + 1 - 2 * offset) * np.asarray(quantiles) + offset - 1
+    place = np.clip(place.round(9), 0, np.maximum(count - 1, 0))
+    low, high = (np.take_along_axis(ordered, f(place).astype(int), 1) for f in (np.floor, np.ceil))
+    return low + (high - low) * (place % 1)
+
+
+def check_quantiles(quantiles: Sequence[float]) -> list[float]:
+    """Refuse quantiles that do not rise within [0, 1]."""
+    values = np.atleast_1d(np.asarray(quantiles, dtype=float))
+    if not (values.size and values[0] >= 0 and values[-1] <= 1 and (np.diff(values) > 0).all()):
+        raise DdmxError(f"quantiles must rise from 0 to 1; got {values.tolist()}.")
+    return values.tolist()

@@ -1,0 +1,106 @@
+"""Differences of a parameter between two levels of a column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.compare.estimates import root_of, warn_unconverged
+from ddmx.data.cells import matches
+from ddmx.errors import DdmxError, unknown
+from ddmx.inference.conditions import combinations
+from ddmx.inference.results import conditions_of, detail, model_name, settings_of
+
+
+def contrast(
+    fits: xr.DataTree, parameter: str, column: str, levels: Sequence[Any] | None = None
+) -> xr.DataArray:
+    """Return a parameter at the higher level of a column minus that at the lower.
+
+    The difference is averaged equally over the levels of any other columns.
+
+    Parameters
+    ----------
+    fits
+        The result of `ddmx.fit`.
+    parameter, column
+        For example ``"v_bias"`` and ``"prevresp"``.
+    levels
+        The pair (low, high). Needed if the column has more than two levels.
+
+    Returns
+    -------
+    xarray.DataArray
+        On (model, subject), with the coordinate ``converged``. It is 0 where the parameter does
+        not depend on the column, and NaN where the model lacks it or the subject lacks a level.
+    """
+    root = root_of(fits)
+    valid = [name for name in root.data_vars if f"{name}_se" in root]
+    if parameter not in valid:
+        raise unknown("parameter", parameter, valid)
+    shift = _difference(root[parameter], "condition", conditions_of(fits), column, levels)
+    warn_unconverged(root["converged"], "check the contrast's `converged` coordinate")
+    return shift.assign_coords(converged=root["converged"]).rename(parameter)
+
+
+def group_contrast(
+    fits: xr.DataTree,
+    parameter: str,
+    column: str,
+    model: str | None = None,
+    levels: Sequence[Any] | None = None,
+) -> xr.Dataset:
+    """Return the posterior of a `contrast` at the group level of a hierarchical fit.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``draws`` on (chain, draw), on the natural scale; their ``mean``, ``sd`` and 95% interval
+        (``lower``, ``upper``); the shares ``p_above`` and ``p_below`` zero, each a one-sided
+        p-value; ``p_two_sided``, twice the smaller; and ``converged``.
+    """
+    name = model_name(fits, model)
+    node, varies = detail(fits, name), settings_of(fits, name)["varies_with"]
+    if "posterior" not in node.children:
+        raise DdmxError(f"Model {name!r} has no posterior. Fit it with method='hierarchical'.")
+    if parameter not in varies:
+        raise unknown(f"parameter of {name}", parameter, varies)
+    if column not in varies[parameter] or f"{parameter}_group" not in node["posterior"]:
+        raise DdmxError(f"In model {name!r}, {parameter} is not estimated by {column!r}.")
+    dim, table = f"{parameter}_condition", combinations(conditions_of(fits), varies[parameter])[1]
+    group = node["posterior"].to_dataset(inherit=False)[f"{parameter}_group"]
+    draws = _difference(group.sel({dim: list(table.index)}), dim, table, column, levels)
+    converged = root_of(fits, [name])["converged"]
+    warn_unconverged(converged, "do not rely on its group contrast")
+    lower, upper = np.quantile(draws, [0.025, 0.975])
+    above, below = float((draws > 0).mean()), float((draws < 0).mean())
+    summary = {"mean": draws.mean(), "sd": draws.std(ddof=1), "lower": lower, "upper": upper}
+    tails = {"p_above": above, "p_below": below, "p_two_sided": 2 * min(above, below)}
+    return xr.Dataset({"draws": draws, **summary, **tails, "converged": bool(converged.all())})
+
+
+def _difference(
+    values: xr.DataArray, dim: str, table: pd.DataFrame, column: str, levels: Sequence[Any] | None
+) -> xr.DataArray:
+    """Subtract along ``dim``, whose conditions are the rows of ``table``."""
+    if column not in table:
+        raise unknown("discrete column of these fits", column, table.columns)
+    present = sorted(table[column].unique().tolist())
+    if len(levels := present if levels is None else levels) != 2:
+        raise DdmxError(f"Choose two of the levels of {column!r}, {present}: levels=(low, high).")
+    rows = [np.flatnonzero(matches(table[column], [level])) for level in levels]
+    for level, found in zip(levels, rows, strict=True):
+        if not found.size:
+            raise unknown(f"level of {column}", level, present)
+    values = values.drop_vars([name for name in values.coords if dim in values[name].dims])
+    rest = [tuple(row) for row in table.drop(columns=column).to_numpy()]
+    partner = {rest[row]: row for row in rows[0]}
+    highs = [row for row in rows[1] if rest[row] in partner]
+    apart = values.isel({dim: rows[1]}).mean(dim) - values.isel({dim: rows[0]}).mean(dim)
+    if not highs:
+        return apart
+    # Pairing keeps a missing cell from mixing another column's effect into the difference.
+    lows = [partner[rest[row]] for row in highs]
+    return (values.isel({dim: highs}) - values.isel({dim: lows})).mean(dim)

@@ -1,0 +1,61 @@
+"""From each trial's out-of-sample log score to a comparison of models, with standard errors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from ddmx.arrays import Floats
+from ddmx.inference.design import Design
+from ddmx.inference.results import trials_of
+
+
+def on_trials(fits: xr.DataTree, design: Design, **by_row: np.ndarray) -> xr.Dataset:
+    """Place values for the rows of a design's frame on (subject, trial), with NaN elsewhere."""
+    rt = trials_of(fits)["rt"]
+    where = design.observed.subject, design.observed.frame["trial"].to_numpy()
+    placed = {name: np.full(rt.shape, np.nan) for name in by_row}
+    for name, values in by_row.items():
+        placed[name][where] = values
+    variables = {name: (("subject", "trial"), values) for name, values in placed.items()}
+    return xr.Dataset(variables, {"subject": rt["subject"].values})
+
+
+def along(parts: Sequence[xr.Dataset], dim: str, labels: Sequence[object]) -> xr.Dataset:
+    """Stack Datasets with the same coordinates along a new, labelled dimension."""
+    stacked = xr.concat(
+        parts, dim, data_vars="all", coords="minimal", compat="override", join="exact"
+    )
+    return stacked.assign_coords({dim: np.array(labels)})
+
+
+def compare_scores(pointwise: xr.Dataset, baseline: str | None) -> xr.Dataset:
+    """Add totals and differences to ``elpd_trial`` on (model, subject, trial).
+
+    A trial counts only if every model has a score for it.
+    """
+    names = list(pointwise["model"].values)
+    scores = pointwise["elpd_trial"].values
+    scored = ~np.isnan(scores).any(axis=0)
+    present = scored.any(axis=1)
+    by_trial, by_subject = scores[:, scored], np.where(scored, scores, 0.0).sum(axis=2)
+    total = by_trial.sum(axis=1)
+    reference = int(total.argmax()) if baseline is None else names.index(baseline)
+    # A trial that a model without lapses cannot produce scores -inf, which has no standard error.
+    with np.errstate(invalid="ignore"):
+        columns = {
+            "elpd": total,
+            "elpd_se": _se_of_sum(by_trial),
+            "delta_elpd": total - total[reference],
+            "delta_se": _se_of_sum(by_trial - by_trial[reference]),
+            "delta_se_subjects": _se_of_sum((by_subject - by_subject[reference])[:, present]),
+            "n_trials": np.full(len(names), scored.sum()),
+        }
+    table = xr.Dataset({name: ("model", values) for name, values in columns.items()})
+    table["elpd_subject"] = ("model", "subject"), np.where(present, by_subject, np.nan)
+    return table.merge(pointwise).assign_attrs(baseline=str(names[reference]))
+
+
+def _se_of_sum(terms: Floats) -> Floats:
+    count = terms.shape[1]
+    return np.sqrt(count * terms.var(axis=1, ddof=1)) if count > 1 else np.full(len(terms), np.nan)

@@ -1,0 +1,62 @@
+"""How far a fit's accuracy and mean RT are from the observed ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from ddmx.behavior import descriptives
+from ddmx.compare.estimates import root_of, warn_unconverged
+from ddmx.errors import unknown
+from ddmx.inference.results import trials_of
+
+_OBSERVED_RT = {"correct": "mean_rt_correct", "all": "mean_rt"}
+
+
+def performance_loss(
+    fits: xr.DataTree,
+    model: str | None = None,
+    by: str | Sequence[str] = (),
+    observed_rt: str = "correct",
+) -> xr.DataArray:
+    """Add up the squared errors in accuracy and in mean correct RT (s) over conditions.
+
+    Parameters
+    ----------
+    fits
+        The result of `ddmx.fit`, for trials with a stimulus.
+    model
+        One model; by default all.
+    by
+        The columns that form conditions together with the stimulus.
+    observed_rt
+        Whether the predicted mean correct RT is set against the observed mean of the "correct"
+        trials or of "all".
+
+    Returns
+    -------
+    xarray.DataArray
+        On (model, subject), or on subject if a model is named.
+    """
+    from ddmx.inference.prediction import predict
+
+    if observed_rt not in _OBSERVED_RT:
+        raise unknown("observed_rt", observed_rt, _OBSERVED_RT)
+    columns = list(dict.fromkeys(["stimulus", *([by] if isinstance(by, str) else by)]))
+    observed = descriptives(trials_of(fits), columns)
+    root = root_of(fits, None if model is None else [model])
+    warn_unconverged(root["converged"], "their performance loss is not that of the best fit")
+    losses = [
+        _loss(predict(fits, name, by=columns), observed, _OBSERVED_RT[observed_rt])
+        for name in root["model"].values.tolist()
+    ]
+    loss = xr.concat(losses, root["model"]).rename("performance_loss")
+    return loss if model is None else loss.isel(model=0)
+
+
+def _loss(predicted: xr.Dataset, observed: xr.Dataset, rt: str) -> xr.DataArray:
+    predicted = predicted[["probability", "mean_rt"]].sel(condition=predicted["stimulus"] != 0)
+    correct = predicted.sel(response=np.sign(predicted["stimulus"]).astype(int))  # type: ignore[call-overload]
+    accuracy = correct["probability"] / predicted["probability"].sum("response")
+    errors = (accuracy - observed["accuracy"]) ** 2, (correct["mean_rt"] - observed[rt]) ** 2
+    return errors[0].sum("condition", min_count=1) + errors[1].sum("condition")

@@ -1,0 +1,82 @@
+"""What a recovery study reports on: each free parameter's levels, shifts and slopes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from ddmx.arrays import Floats
+from ddmx.inference.conditions import combinations
+from ddmx.inference.design import Design
+from ddmx.inference.natural import Natural
+from ddmx.inference.restore import coefficient_draws
+from ddmx.inference.results import detail
+
+_Z95 = 1.959963984540054
+_TAILS = (0.025, 0.975)
+
+
+def truth_and_estimates(design: Design, coefs: Floats, refit: xr.DataTree) -> xr.Dataset:
+    """Return ``true``, ``estimate``, ``lower`` and ``upper`` on (subject, quantity).
+
+    What all subjects share is given for the first of them only, so that it counts once.
+    """
+    found = [*_levels(design, coefs, refit), *_slopes(design, coefs, refit)]
+    table = np.stack([values for *_, values in found], axis=-1)
+    simulated = design.usable & np.isfinite(coefs).all(axis=1)
+    table[:, ~simulated] = np.nan
+    for column, (_, parameter, _) in enumerate(found):
+        if design.terms[parameter].role.shared:
+            table[:, np.cumsum(~np.isnan(table[0, :, column])) > 1, column] = np.nan
+    names, dims = ("true", "estimate", "lower", "upper"), ("subject", "quantity")
+    coords = {
+        "subject": refit["subject"].values,
+        "quantity": np.array([label for label, *_ in found]),
+        "parameter": ("quantity", np.array([parameter for _, parameter, _ in found])),
+    }
+    return xr.Dataset({n: (dims, values) for n, values in zip(names, table, strict=True)}, coords)
+
+
+def _levels(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple[str, str, Floats]]:
+    """Yield each parameter at each of its levels, and the shift if there are two levels."""
+    natural = Natural(design)
+    truth = natural(coefs, np.arange(len(coefs)))
+    root = refit.to_dataset(inherit=False).isel(model=0)
+    root = root.reindex(condition=design.conditions.index.to_numpy(str))
+    for row, name in enumerate(design.spec.roles):
+        if name not in design.terms:
+            continue
+        columns = design.depends_on(name)
+        labels, example = (
+            combinations(design.conditions, columns)[1].index,
+            natural.levels(columns)[1],
+        )
+        true = np.where(natural.present[name], truth[row], np.nan)
+        fitted = [root[name + suffix].values for suffix in ("", "_lower", "_upper")]
+        values = np.array([true, *fitted])[:, :, example]
+        for level, label in enumerate(labels):
+            yield f"{name}[{label}]" if columns else name, name, values[:, :, level]
+        if len(columns) == 1 and len(labels) == 2 and not natural.is_between(columns[0]):
+            shift = values[:, :, 1] - values[:, :, 0]
+            shift[2:] = _shift_interval(refit, name) if design.sampled else np.nan
+            yield f"{name} shift with {columns[0]}", name, shift
+
+
+def _shift_interval(refit: xr.DataTree, name: str) -> Floats:
+    draws = detail(refit)["posterior"][name].values
+    return np.quantile(draws[..., 1] - draws[..., 0], _TAILS, axis=(0, 1))
+
+
+def _slopes(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple[str, str, Floats]]:
+    """Yield, on the link scale, the effects in each formula that has a continuous covariate."""
+    node = detail(refit)
+    estimate, se = node["coef"].values, node["coef_se"].values
+    if design.sampled:
+        limits = np.quantile(coefficient_draws(refit), _TAILS, axis=(0, 1))
+    else:
+        limits = np.array([estimate - _Z95 * se, estimate + _Z95 * se])
+    values = np.array([np.where(design.own | design.shared, coefs, np.nan), estimate, *limits])
+    for name, term in design.terms.items():
+        if set(design.spec.columns_of(name)) - set(design.discrete):
+            for k in range(term.baseline, len(term.names)):
+                yield term.names[k], name, values[:, :, design.span(name).start + k]
