@@ -18,7 +18,7 @@ from ddmx.solvers.contract import COARSE
 
 ROUGH, TIGHT = 1e-2, 1e-7
 _CANDIDATES = 24
-_FASTEST = 24
+_SPIKES, _PLACES = 24, 12
 _BLUR = 0.04
 
 
@@ -164,16 +164,16 @@ class Search:
         served = term.matrix[rows, coefficient - self.design.span("t0").start] != 0
         return observed.time[rows][served] if served.any() else observed.time[rows]
 
-    def places(self, subject: int, coefficient: int, now: float) -> Floats:
+    def places(self, subject: int, coefficient: int, now: float, count: int) -> Floats:
         """Return values of ``t0`` worth trying, in ascending order."""
         times = np.sort(self.times(subject, coefficient))
         if self.spiky:
             # The spikes lie where a trial's recording interval begins at zero decision time.
             spikes = np.unique(times) - self.design.observed.resolution / 2 - 1e-12
-            first = max(np.searchsorted(spikes, now) - _FASTEST // 2, 0)
-            return spikes[np.minimum(first + np.arange(_FASTEST), len(spikes) - 1)]
+            first = max(np.searchsorted(spikes, now) - count // 2, 0)
+            return spikes[np.minimum(first + np.arange(count), len(spikes) - 1)]
         edge = times[len(times) // 12]
-        return np.linspace(0.8 * min(times[0], now), edge, _FASTEST // 2)
+        return np.linspace(0.8 * min(times[0], now), edge, count)
 
     def _hop(self, at: Climb, subjects: Ints, free: Bools) -> Climb:
         """Move each ``t0`` to other places, refit the rest, and keep what is better."""
@@ -199,7 +199,8 @@ class Search:
         """Return copies of ``x`` with coefficient ``k`` in other places, and values by subject."""
         link = self.design.terms["t0"].link
         now = link.value(x[:, k])
-        places = np.array([self.places(s, k, t) for s, t in zip(subjects, now, strict=True)])
+        count = _SPIKES if self.spiky else _PLACES
+        places = np.array([self.places(s, k, t, count) for s, t in zip(subjects, now, strict=True)])
         trials = np.repeat(x, places.shape[1], axis=0)
         trials[:, k] = np.clip(link.coefficient(places.ravel()), *self.box[:, k])
         value = self.evaluate(trials, np.repeat(subjects, places.shape[1]), gradient=False)[0]
@@ -210,7 +211,8 @@ class Search:
         if not self.cheap:
             value[np.abs(trials[:, k].reshape(value.shape) - at.x[:, k, None]) < 1e-9] = -np.inf
         rows = _top(
-            value if self.spiky or self.cheap else _peaks(value), len(value[0]) if self.cheap else 3
+            value if self.spiky or self.cheap else _peaks_first(value),
+            len(value[0]) if self.cheap else 3,
         )
         owner = rows // value.shape[1]
         bar = at.value[owner] - 0.5
@@ -223,7 +225,7 @@ class Search:
         if self.cheap:
             order = np.argsort(rows)
             profile = ends.value[order].reshape(value.shape)
-            chosen = order[_top(_peaks(profile), 3)]
+            chosen = order[_top(_peaks_first(profile), 3)]
             owner = owner[chosen]
             ends = self.polish(ends.take(chosen), subjects[owner], free[owner], ROUGH / 10)
         best = ends.take(_top(ends.value.reshape(len(subjects), -1), 1))
@@ -239,7 +241,11 @@ def _top(value: Floats, count: int) -> Ints:
     return (order + value.shape[1] * np.arange(len(value))[:, None]).ravel()
 
 
-def _peaks(value: Floats) -> Floats:
-    """Rank each row's local maxima above its other values."""
+def peaks(value: Floats) -> Bools:
+    """Mark each row's local maxima."""
     padded = np.pad(value, ((0, 0), (1, 1)), constant_values=-np.inf)
-    return value + 1e6 * ((value >= padded[:, :-2]) & (value >= padded[:, 2:]))
+    return (value >= padded[:, :-2]) & (value >= padded[:, 2:])
+
+
+def _peaks_first(value: Floats) -> Floats:
+    return value + 1e6 * peaks(value)

@@ -9,11 +9,11 @@ from ddmx.errors import DdmxError
 from ddmx.inference.cautions import cautions
 from ddmx.inference.design import Design
 from ddmx.inference.hierarchical.approximation import approximate
+from ddmx.inference.hierarchical.modes import find_modes
 from ddmx.inference.hierarchical.nuts import Settings
 from ddmx.inference.hierarchical.posterior import draw
 from ddmx.inference.hierarchical.summary import summarise
 from ddmx.inference.hierarchical.transport import build_transport
-from ddmx.inference.hierarchical.warp import fit_warp
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.parallel import Workers
 from ddmx.inference.results import Fitted
@@ -44,7 +44,7 @@ def fit_hierarchical(
     likelihood, quiet = Likelihood.of_trials(design), Workers(workers.threads)
     settings = _settings(design, likelihood.solver.exact, chains, draws, tune)
     fit = approximate(likelihood, seed, quiet)
-    transport = build_transport(fit, fit_warp(fit, quiet))
+    transport = build_transport(fit, find_modes(fit, quiet))
     levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
     sampled = next(
         (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 4),
@@ -86,7 +86,7 @@ def _settings(
         if value is not None and not (isinstance(value, int) and value >= least):
             raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
     # A solved gradient costs far more than a closed form, so those chains are shorter.
-    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, 0.8)
+    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, 0.7)
     total = settings.chains * (settings.draws + settings.tune)
     check_limit("draws over all chains", total, "Ask for fewer.")
     size = 8 * total * len(design.subjects) * len(design.names)

@@ -96,36 +96,45 @@ class Approximation:
             shared - reach, shared + reach
         )
 
+    @property
+    def precision(self) -> Floats:
+        """The group's precision for each coefficient; zero for the shared ones."""
+        precision = np.zeros(len(self.location))
+        precision[self.group.own] = self.spread[self.group.spread_of] ** -2
+        return precision
+
+    @property
+    def stiffness(self) -> Floats:
+        """A positive definite guess at each subject's curvature, to start a climb with."""
+        return self.curvature + np.diag(self.precision + self.search.width**-2)
+
     def update_subjects(self, workers: Workers, globally: bool) -> None:
         """Find each subject's optimum under the present group, and expand around it."""
-        group, likelihood = self.group, self.search.likelihood
-        precision = np.zeros(len(self.location))
-        precision[group.own] = self.spread[group.spread_of] ** -2
-        search = self.search = Search(likelihood, self.search.seed, (self.location, precision))
-        x = self.modes.x.copy()
-        x[:, group.shared] = self.location[group.shared]
-        subjects, free = np.arange(len(x)), np.tile(precision > 0, (len(x), 1))
-        stiffness = self.curvature + np.diag(precision + search.width**-2)
+        likelihood, x, stiffness = self.search.likelihood, self.modes.x.copy(), self.stiffness
+        search = self.search = Search(likelihood, self.search.seed, (self.location, self.precision))
+        x[:, self.group.shared] = self.location[self.group.shared]
+        subjects, free = np.arange(len(x)), np.tile(self.precision > 0, (len(x), 1))
+
+        def nearby(rows: Ints) -> Climb:
+            return search.climb(x[rows], rows, free[rows], ROUGH / 10, stiffness[rows])
+
         if globally:
             self.modes = search_all(search, workers, x, subjects, free)
         else:
-            self.modes = in_chunks(
-                search,
-                workers,
-                len(x),
-                lambda i: search.climb(x[i], i, free[i], ROUGH / 10, stiffness[i]),
-            )
+            self.modes = in_chunks(search, workers, len(x), nearby)
         if (hopeless := ~np.isfinite(self.modes.value)).any():
             raise DdmxError(
                 f"No parameter values can produce the trials of subject "
                 f"{likelihood.design.subjects[hopeless.argmax()]}. Allow lapses, or free t0."
             )
-        x = self.modes.x
-        self.curvature = definite(
-            search.curvature(x, subjects) - np.diag(precision), search.width, 0
-        )
-        slope = self.modes.gradient + (x - self.location) * precision
-        self.pull = slope + np.einsum("sij,sj->si", self.curvature, x)
+        self.pull, self.curvature = self.quadratic(self.modes, subjects)
+
+    def quadratic(self, at: Climb, subjects: Ints) -> tuple[Floats, Floats]:
+        """Return the pull and curvature of the log-likelihood around some optima."""
+        measured = self.search.curvature(at.x, subjects) - np.diag(self.precision)
+        curvature = definite(measured, self.search.width, 0)
+        slope = at.gradient + (at.x - self.location) * self.precision
+        return slope + np.einsum("sij,sj->si", curvature, at.x), curvature
 
 
 def approximate(likelihood: Likelihood, seed: int, workers: Workers) -> Approximation:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ddmx.arrays import Floats
+from ddmx.arrays import Floats, Ints
 from ddmx.inference.hierarchical import nuts
 from ddmx.inference.hierarchical.approximation import Group
 from ddmx.inference.hierarchical.diagnostics import Diagnostics, rhat_and_ess
 from ddmx.inference.hierarchical.transport import Transport, backward, forward, forward_all
-from ddmx.inference.layout import Layout, add_up
+from ddmx.inference.layout import Layout
 from ddmx.inference.likelihood import Likelihood, wiener_loglik
 from ddmx.inference.parallel import Workers
 from ddmx.solvers.contract import Observations
@@ -38,9 +38,8 @@ def _wiener_posterior(
     x: Floats,
 ) -> tuple[float, Floats]:
     at = forward(transport, x)
-    subjects = np.arange(len(at.coefs))
-    loglik, slope = wiener_loglik(layout, seen, integrate, singletons, at.coefs, subjects)
-    return at.log_prior + add_up(loglik), backward(transport, x, at, slope)
+    loglik, slope = wiener_loglik(layout, seen, integrate, singletons, at.coefs, transport.subject)
+    return backward(transport, x, at, loglik, slope)
 
 
 def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensity:
@@ -48,14 +47,14 @@ def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensi
     if arguments := likelihood.wiener:
         # One compiled call holds no GIL, so that chains run side by side.
         return lambda x: _wiener_posterior(transport, *arguments, x)
-    subjects, offset = np.arange(len(likelihood.offset)), likelihood.offset.sum()
+    offset = likelihood.offset[transport.subject]
 
     def log_density(x: Floats) -> tuple[float, Floats]:
         at = forward(transport, x)
-        if not np.isfinite(at.log_prior):
+        if not np.isfinite(at.coefs).all():
             return -np.inf, np.zeros_like(x)
-        loglik, slope = likelihood(at.coefs, subjects)
-        return at.log_prior + loglik.sum() - offset, backward(transport, x, at, slope)
+        loglik, slope = likelihood(at.coefs, transport.subject)
+        return backward(transport, x, at, loglik - offset, slope)
 
     return log_density
 
@@ -72,13 +71,38 @@ def draw(
     log_density = log_posterior(likelihood, transport)
     log_density(np.zeros(transport.size))  # compile here, and let a plug-in's error surface whole
     x, statistics = nuts.sample(log_density, transport.size, settings, seed, workers)
-    flat = forward_all(transport, x.reshape(-1, transport.size))
-    coefs, location, spread, log_prior = (a.reshape(*x.shape[:2], *a.shape[1:]) for a in flat)
+    coefs, location, spread, log_own, log_group = forward_all(transport, x.reshape(-1, x.shape[2]))
+    coefs, unexplained = _choose_modes(likelihood, transport.subject, coefs, log_own, seed)
+    loglik = statistics["lp"].ravel() - log_group - unexplained + likelihood.offset.sum()
+    coefs, location, spread, loglik = (
+        draws.reshape(*x.shape[:2], *draws.shape[1:]) for draws in (coefs, location, spread, loglik)
+    )
     spread = spread[..., group.spread_of]
     diagnostics = Diagnostics(
         *(rhat_and_ess(draws) for draws in (location, spread, coefs[..., group.own])),
         divergences=int(statistics["diverging"].sum()),
-        draws=log_prior.size,
+        draws=loglik.size,
     )
-    loglik = statistics["lp"] - log_prior + likelihood.offset.sum()
     return Posterior(coefs, location, spread, loglik, statistics, diagnostics)
+
+
+def _choose_modes(
+    likelihood: Likelihood, subject: Ints, coefs: Floats, log_own: Floats, seed: int
+) -> tuple[Floats, Floats]:
+    """Draw each subject's mode for each draw.
+
+    Returns the coefficients, and what the subjects add to the log posterior besides their
+    log-likelihoods there.
+    """
+    rng, draws = np.random.default_rng(seed), np.arange(len(coefs))
+    first, count = np.unique(subject, return_index=True, return_counts=True)[1:]
+    chosen, extra = coefs[:, first], log_own[:, first[count == 1]].sum(axis=1)
+    for s in np.flatnonzero(count > 1):
+        modes = slice(first[s], first[s] + count[s])
+        points = coefs[:, modes].reshape(-1, coefs.shape[2])
+        loglik = likelihood(points, np.full(len(points), s), False)[0].reshape(-1, count[s])
+        log_density = loglik + log_own[:, modes]
+        pick = (log_density + rng.gumbel(size=loglik.shape)).argmax(axis=1)
+        chosen[:, s] = coefs[draws, first[s] + pick]
+        extra += np.logaddexp.reduce(log_density, axis=1) - loglik[draws, pick]
+    return chosen, extra
