@@ -21,22 +21,24 @@ class Approach(NamedTuple):
     """From the nearest start to the bound."""
     width: Vec
     """Of the range of starts."""
-    barrier: Vec
-    """The log odds against climbing the adverse drift on the way."""
+    pull: Vec
+    """The mean drift towards the bound on the way."""
     onset: float
     """The earliest time at which the density is computed rather than extrapolated."""
+    brief: float
+    """The shortest time that mesh and steps must resolve."""
 
 
 @routine
 def _travel(field: Field, work: Rows, start: Vec, end: Vec) -> tuple[Vec, Vec, float]:
-    """Return the distance, the barrier and the top speed between two states."""
-    distance, barrier, speed = splat(0.0), splat(0.0), 0.0
+    """Return the distance, the mean drift and the top speed between two states."""
+    distance, mean, speed = splat(0.0), splat(0.0), 0.0
     for j in range(len(_NODES)):
         peclet, inertia = coefficients_at(field, work, start + (end - start) * _NODES[j])
         distance += sqrt(0.5 * inertia) * abs(end - start) * _WEIGHTS[j]
-        barrier += maximum(peclet * (start - end), 0.0) * _WEIGHTS[j]
-        speed = max(speed, abs(base(peclet)) / math.sqrt(2 * base(inertia)))
-    return distance, barrier, speed
+        drift = peclet / sqrt(2.0 * inertia)
+        mean, speed = mean + drift * _WEIGHTS[j], max(speed, abs(base(drift)))
+    return distance, mean, speed
 
 
 @routine
@@ -50,12 +52,16 @@ def approach(field: Field, work: Rows, side: int, level: int) -> Approach:
     """Describe the way to the lower bound (``side`` 0) or the upper (1) at time zero."""
     freeze(field, work, 0, splat(0.0))
     bound, nearest = splat(side), field.start[side]
-    near, barrier, speed = _travel(field, work, nearest, bound)
+    near, drift, speed = _travel(field, work, nearest, bound)
     width, _, speed_within = _travel(field, work, field.start[1 - side], nearest)
     far = _first_arrivals(base(near + width), max(speed, speed_within))
-    floor = EARLIEST[level] * min(1.0, 100 * far, 100 / (speed**2 + 1e-300))
-    onset = max(_first_arrivals(base(near), speed), floor)
-    return Approach(near, width, barrier, onset)
+    floor = EARLIEST[level] * min(1.0, 100 * far, 30 / (speed**2 + 1e-300))
+    arrivals = _first_arrivals(base(near), speed)
+    # The more of a range has arrived by the floor, the more the density there matters.
+    care = min(max(0.006 * base(width) / math.sqrt(floor), 0.3), 1.0)
+    return Approach(
+        near, width, drift * (2 * side - 1), max(arrivals, floor), max(arrivals, care * floor)
+    )
 
 
 @routine

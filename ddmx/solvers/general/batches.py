@@ -6,7 +6,8 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.solvers.contract import SZ, Cells, Observations, Z
-from ddmx.solvers.simd import LANES, kernel
+from ddmx.solvers.general.rows import WIDTH
+from ddmx.solvers.simd import kernel
 
 FIRST_HORIZON, HORIZON_GROWTH = 4.0, 8.0
 ENDLESS = 1e7
@@ -47,10 +48,10 @@ def nudge(values: Floats, rows: Ints, scales: Floats, ceilings: Floats) -> tuple
     within the bounds: a nudge of ``z`` takes twice as much off ``sz``.
     """
     parameters, cells = values.shape
-    lanes, steps = np.empty((parameters, cells, LANES)), np.empty((cells, len(rows)))
+    lanes, steps = np.empty((parameters, cells, WIDTH)), np.empty((cells, len(rows)))
     for c in range(cells):
         for row in range(parameters):
-            for lane in range(LANES):
+            for lane in range(WIDTH):
                 lanes[row, c, lane] = values[row, c]
         for i, row in enumerate(rows):
             value = values[row, c]

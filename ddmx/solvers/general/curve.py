@@ -32,7 +32,7 @@ from ddmx.solvers.general.routines import inline, routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.simd import Vec, maximum, minimum, splat, sqrt
 
-NEAR, WIDTH, OFFSET, LINEAR, ROOT = range(POWERS, POWERS + 5)
+NEAR, WIDTH, OFFSET, LINEAR, PULL = range(POWERS, POWERS + 5)
 """The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""
 _SILENT = 1e-25
 
@@ -54,6 +54,12 @@ def polynomial(piece: Rows, t: Vec) -> tuple[Vec, Vec, Vec]:
     return value, slope, 2.0 * bend
 
 
+@inline
+def _pulled(pull: Vec, near: Vec, t: Vec) -> Vec:
+    """Return the drift times the mean distance that the arrivals from a wide range have come."""
+    return pull * sqrt(near * near + 0.5 * math.pi * t)
+
+
 @routine
 def log_density(curve: Curve, index: int, t: Vec) -> Vec:
     """Return the log density at a positive time in piece ``index``."""
@@ -63,7 +69,7 @@ def log_density(curve: Curve, index: int, t: Vec) -> Vec:
     if index > 0:
         return polynomial(piece, maximum(t, piece[ORIGIN] + 1e-16 * t))[0]
     t = maximum(t, 1e-100)
-    correction = piece[OFFSET] + piece[LINEAR] * t + piece[ROOT] * sqrt(t)
+    correction = piece[OFFSET] + piece[LINEAR] * t + _pulled(piece[PULL], piece[NEAR], t)
     return free_passage(piece[NEAR], piece[WIDTH], t) + correction
 
 
@@ -153,21 +159,21 @@ def _first_piece(work: Rows, piece: Rows, way: Approach, first: int) -> None:
     t, later = work[KNOTS + first * KNOT + TIME], work[KNOTS + (first + 1) * KNOT + TIME]
     excess = work[LOG_FLUX + first] - free_passage(way.near, way.width, t)
     change = work[LOG_FLUX + first + 1] - free_passage(way.near, way.width, later) - excess
-    if base(way.near) ** 2 < base(t) < base(way.width) ** 2:
-        limit = 2.0 / sqrt(t)
-        piece[ROOT] = maximum(change / (sqrt(later) - sqrt(t)), -limit)
+    if base(way.near) ** 2 < 4 * base(t) < base(way.width) ** 2:
+        # With starts next to the bound, the limit at time zero is the better second point.
+        piece[PULL], piece[LINEAR] = way.pull, (excess - _pulled(way.pull, way.near, t)) / t
     else:
         # The density must not rise towards earlier times.
         piece[LINEAR] = maximum(change / (later - t), -0.5 * way.near * way.near / (t * t))
-    piece[OFFSET] = excess - piece[LINEAR] * t - piece[ROOT] * sqrt(t)
+        piece[OFFSET] = excess - piece[LINEAR] * t
 
 
 @routine
 def _silent_curve(rows: Rows, way: Approach) -> Curve:
-    """Stand in for a density that never rises above the noise, by the barrier in its way."""
+    """Stand in for a density that never rises above the noise, as if the drift were constant."""
     distance = way.near + way.width
-    rows[OFFSET] = minimum(-way.barrier, -20.0)
-    rows[LINEAR] = -(1.0 + way.barrier * way.barrier / 8.0) / (distance * distance)
+    rows[OFFSET] = minimum(way.pull * way.near, -12.0)
+    rows[LINEAR] = -(1.0 + 0.5 * rows[OFFSET] * rows[OFFSET]) / (distance * distance)
     curve, tail = Curve(rows, 1), rows + PIECE
     tail[START] = distance * distance
     tail[OFFSET], tail[LINEAR] = log_density(curve, 0, tail[START]), rows[LINEAR]

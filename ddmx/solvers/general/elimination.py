@@ -12,7 +12,8 @@ from numba.extending import intrinsic
 
 from ddmx.solvers.general.layout import DEGREE
 from ddmx.solvers.general.polynomials import DERIVATIVE, STIFFNESS
-from ddmx.solvers.simd import _DOUBLES, LANES, _vector
+from ddmx.solvers.general.rows import ROW, WIDTH, to_row, to_vector
+from ddmx.solvers.simd import _vector
 
 SIZE = DEGREE + 1
 
@@ -36,11 +37,16 @@ class _Emitter:
 
 
 def _constant(value: float) -> Any:
-    return _DOUBLES([float(value)] * LANES)
+    return ROW([float(value)] * WIDTH)
 
 
 def _emitted(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda context, builder, signature, args: emit(_Emitter(builder), *args)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        rows = (to_row(builder, value) if kind == _vector else value for value, kind in pairs)
+        return to_vector(builder, emit(_Emitter(builder), *rows))
+
+    return generate
 
 
 def _factor(

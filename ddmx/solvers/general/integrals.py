@@ -12,6 +12,7 @@ from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 
 FOREVER = 1e100
 _NODES, _WEIGHTS = gauss(4)
+_PARTS = 30
 
 
 @inline
@@ -55,14 +56,14 @@ def _within(curve: Curve, index: int, low: Vec, high: Vec) -> tuple[Vec, Vec]:
     # The outer pieces span many e-folds: work outward in parts until nothing is added.
     piece, mass, moment = curve.rows + index * PIECE, splat(0.0), splat(0.0)
     begin, end = low, high
-    for part in range(14):
+    for part in range(_PARTS):
         if index > 0:
             end = begin - 2.0 / piece[LINEAR]
             done = base(end) >= base(high)
             end = high if done else end
         else:
-            begin = end / (1.0 + 3.0 / (1.0 + 0.75 * piece[NEAR] * piece[NEAR] / end))
-            done = base(begin) <= base(low) or part == 13
+            begin = end / (1.0 + 3.0 / (1.0 + 0.75 * base(piece[NEAR]) ** 2 / end))
+            done = base(begin) <= base(low) or part == _PARTS - 1
             begin = low if done else begin
         more, turn = _gauss(curve, index, begin, end, low)
         mass, moment = mass + more, moment + turn

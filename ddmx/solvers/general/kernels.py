@@ -1,11 +1,15 @@
 """The compiled entry points. One serves every task, so that the solver is compiled once."""
 
 import math
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.solvers import elementary, simd
 from ddmx.solvers.contract import Cells, Observations
 from ddmx.solvers.general.events import accumulate, log_likelihood, quantile
 from ddmx.solvers.general.field import Axis, Field, Sheet
@@ -84,15 +88,29 @@ def _serve(job: Job, solution: Solution, cell: int, work: Rows, out: Floats) -> 
     return reached
 
 
-@kernel
-def run(tables: Tables, job: Job, memory: Floats, out: Floats) -> Bools:
-    """Fill ``out``, and return which solves fell short of the times that their cells need."""
-    work, short = rows_of(memory), np.zeros(len(job.begins), dtype=np.bool_)
-    for g in range(len(job.begins)):
-        if tables.state_panels[g] == 0 or tables.time_panels[g] == 0:
-            continue
-        horizon = job.horizons[job.order[job.begins[g]]]
-        solution = solve(_field(tables, g), work, horizon, job.level, job.verify)
-        for position in range(job.begins[g], job.ends[g] if solution.reach > 0 else 0):
-            short[g] |= not _serve(job, solution, job.order[position], work, out)
-    return short
+def _compile(sources: int) -> Callable[[Tables, Job, Floats, Floats], Bools]:
+    """Numba's cache watches only this file and the closure, so the closure names the sources."""
+
+    @kernel
+    def run(tables: Tables, job: Job, memory: Floats, out: Floats) -> Bools:
+        work, short = rows_of(memory), np.zeros(len(job.begins), dtype=np.bool_)
+        for g in range(len(short) if sources else 0):
+            if tables.state_panels[g] == 0 or tables.time_panels[g] == 0:
+                continue
+            horizon = job.horizons[job.order[job.begins[g]]]
+            solution = solve(_field(tables, g), work, horizon, job.level, job.verify)
+            for position in range(job.begins[g], job.ends[g] if solution.reach > 0 else 0):
+                short[g] |= not _serve(job, solution, job.order[position], work, out)
+        return short
+
+    return run
+
+
+def _checksum() -> int:
+    folder = Path(__file__).parent
+    files = [*sorted(folder.glob("*.py")), Path(simd.__file__), Path(elementary.__file__)]
+    return 1 + zlib.crc32(b"".join(file.read_bytes() for file in files))
+
+
+run = _compile(_checksum())
+"""Fill ``out``, and return which solves fell short of the times that their cells need."""

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.simd import LANES
+from ddmx.solvers.general.rows import WIDTH
 
 DEGREE = 6
 """Of the polynomial on one spectral element."""
@@ -19,11 +19,11 @@ MAX_GRID = 4000
 MAX_SNAPSHOTS = 24
 
 # By accuracy level; the last two serve only to refine.
-ELEMENTS_PER_RADIAN = (0.20, 0.33, 0.50, 0.75, 1.1, 1.65)
-STEP_ERROR = (3e-4, 2e-5, 2e-6, 2e-7, 2e-8, 2e-9)
-STEP_SHARE = (0.6, 0.4, 0.27, 0.18, 0.12, 0.08)
+ELEMENTS_PER_RADIAN = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)
+STEP_ERROR = (8e-4, 4e-5, 4e-6, 4e-7, 4e-8, 4e-9)
+STEP_SHARE = (0.65, 0.5, 0.33, 0.22, 0.15, 0.1)
 """The longest time step, as a share of the time so far."""
-EARLIEST = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
+EARLIEST = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 """Seconds before which a start range that touches a bound follows its short-time limit."""
 LEVELS = len(STEP_ERROR)
 
@@ -50,11 +50,11 @@ FRAME = _reserve(3)
 DRIFT_LINE = _reserve(MAX_PANELS * SAMPLES + 5)
 NOISE_LINE = _reserve(MAX_PANELS * SAMPLES + 5)
 SNAPSHOTS = _reserve(MAX_SNAPSHOTS)
-GRID, PECLET, INERTIA, NEED = (_reserve(MAX_GRID // LANES + 1) for _ in range(4))
+GRID, PECLET, INERTIA, NEED = (_reserve(MAX_GRID // WIDTH + 1) for _ in range(4))
 WAVE, DECAY = _reserve(MAX_GRID), _reserve(MAX_GRID)
 FIXED = _reserve(MAX_PANELS + 4)
 VERTEX = _reserve(MAX_ELEMENTS + 1)
-POINT_PANEL = _reserve(_POINTS // LANES + 1)
+POINT_PANEL = _reserve(_POINTS // WIDTH + 1)
 POINT_BASIS = _reserve(_POINTS * SAMPLES)
 TRANSPORT = _reserve(_POINTS)
 PER_MASS = _reserve(_NODES)
@@ -73,6 +73,6 @@ _local = threading.local()
 def scratch() -> Floats:
     """Return this thread's scratch memory, aligned to cache lines. Few pages are ever touched."""
     if not hasattr(_local, "memory"):
-        memory = np.empty((_size + 1) * LANES)
+        memory = np.empty((_size + 1) * WIDTH)
         _local.memory = memory[-memory.ctypes.data % 64 // 8 :]
     return _local.memory

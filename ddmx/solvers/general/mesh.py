@@ -25,11 +25,11 @@ from ddmx.solvers.general.layout import (
     WAVE,
 )
 from ddmx.solvers.general.routines import routine
-from ddmx.solvers.general.rows import Rows, base, doubles
-from ddmx.solvers.simd import LANES, Vec, lane_numbers, largest, maximum, splat, sqrt
+from ddmx.solvers.general.rows import WIDTH, Rows, base, doubles
+from ddmx.solvers.simd import Vec, lane_numbers, largest, maximum, splat, sqrt
 
 _SCAN = 12
-_DAMPING = 6.0
+_DAMPING = 14.0
 """A wave that has decayed by this many e-folds may be resolved one e-fold less finely."""
 _TOP_FREQUENCY = 5.0
 _BOUND_LAYER = 1.0
@@ -45,7 +45,7 @@ def _freeze_snapshot(field: Field, work: Rows, index: int) -> None:
 
 
 @routine
-def _lay_grid(field: Field, work: Rows, snapshots: int, onset: float) -> int:
+def _lay_grid(field: Field, work: Rows, snapshots: int, brief: float) -> int:
     """Lay a grid that shows the finest layers, closer near the bounds. Return its size."""
     finest, steepest = 1.0, 1.0
     for snapshot in range(snapshots):
@@ -56,7 +56,7 @@ def _lay_grid(field: Field, work: Rows, snapshots: int, onset: float) -> int:
             if i > 0:
                 steepest = max(steepest, abs(base(peclet) - before) * _SCAN)
             if i == 0 or i == _SCAN:
-                finest = min(finest, math.sqrt(onset / base(inertia)), 1 / abs(base(peclet)))
+                finest = min(finest, math.sqrt(brief / base(inertia)), 1 / abs(base(peclet)))
             before = base(peclet)
     grid, half, y = doubles(work + GRID), 0, 0.0
     widest = min(0.06, 1.5 / math.sqrt(steepest))
@@ -196,12 +196,12 @@ def _place_vertices(field: Field, work: Rows, size: int, density: float) -> int:
 
 
 @routine
-def build_mesh(field: Field, work: Rows, snapshots: int, onset: float, level: int) -> int:
-    """Mesh for the dynamics at the snapshot times, and for densities from ``onset`` on.
+def build_mesh(field: Field, work: Rows, snapshots: int, brief: float, level: int) -> int:
+    """Mesh for the dynamics at the snapshot times, and for features that last ``brief`` seconds.
 
     Return the number of elements, or 0 if too many are needed.
     """
-    size = _lay_grid(field, work, snapshots, onset)
+    size = _lay_grid(field, work, snapshots, brief)
     if size == 0:
         return 0
     need = doubles(work + NEED)
@@ -210,8 +210,8 @@ def build_mesh(field: Field, work: Rows, snapshots: int, onset: float, level: in
     for snapshot in range(snapshots):
         _freeze_snapshot(field, work, snapshot)
         slowest = 20 / base(coefficients_at(field, work, splat(0.5))[1])
-        span = max(math.log(_TOP_FREQUENCY / onset / slowest), 1.0)
-        _add_layers(field, work, size, slowest * exp(lane_numbers() * (span / (LANES - 1))))
+        span = max(math.log(_TOP_FREQUENCY / brief / slowest), 1.0)
+        _add_layers(field, work, size, slowest * exp(lane_numbers() * (span / (WIDTH - 1))))
         _add_waves(work, size, base(field.start[0]), base(field.start[1]))
     _accumulate(field, work, size)
     return _place_vertices(field, work, size, ELEMENTS_PER_RADIAN[level])

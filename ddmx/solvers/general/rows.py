@@ -17,10 +17,27 @@ from numba.extending import (
     type_callable,
 )
 
-from ddmx.solvers.simd import _DOUBLES, _vector, _widen
+from ddmx.solvers.simd import LANES, _vector, _widen
 
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""
+
+
+WIDTH = 8
+"""The lanes that a row keeps. A vector repeats them, and the compiler drops the work on repeats."""
+ROW = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+def to_vector(builder: Any, row: Any) -> Any:
+    """Emit the repetition of a row over a vector."""
+    lanes = ir.VectorType(ir.IntType(32), LANES)([i % WIDTH for i in range(LANES)])
+    return builder.shuffle_vector(row, row, lanes)
+
+
+def to_row(builder: Any, vector: Any) -> Any:
+    """Emit the cutting of a vector to a row."""
+    lanes = ir.VectorType(ir.IntType(32), WIDTH)(list(range(WIDTH)))
+    return builder.shuffle_vector(vector, vector, lanes)
 
 
 class _RowsType(types.Type):
@@ -28,7 +45,7 @@ class _RowsType(types.Type):
 
 
 rows_type = _RowsType("rows")
-_POINTER = _DOUBLES.as_pointer()
+_POINTER = ROW.as_pointer()
 register_model(_RowsType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _POINTER))
 
 
@@ -50,12 +67,12 @@ def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @lower_builtin(operator.getitem, _RowsType, types.Integer)
 def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.load(_advance(context, builder, signature, args), align=8)
+    return to_vector(builder, builder.load(_advance(context, builder, signature, args), align=8))
 
 
 @lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)
 def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    value = _widen(context, builder, args[2], signature.args[2])
+    value = to_row(builder, _widen(context, builder, args[2], signature.args[2]))
     builder.store(value, _advance(context, builder, signature, args), align=8)
     return context.get_dummy_value()
 

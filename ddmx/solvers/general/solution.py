@@ -44,7 +44,7 @@ class Solution(NamedTuple):
 
 @routine
 def _choose_snapshots(work: Rows, knots: int) -> int:
-    """Pick times that span the life of a pilot run, and the stretches between rough times."""
+    """Pick times that span the life of a run, and the stretches between rough times."""
     count, target = 1, 0.7
     for k in range(knots - 1):
         knot = work + (KNOTS + k * KNOT)
@@ -57,17 +57,17 @@ def _choose_snapshots(work: Rows, knots: int) -> int:
 
 
 @routine
-def _run(field: Field, work: Rows, onset: float, horizon: float, level: int) -> Run:
-    """March once, or for changing dynamics twice: a coarse pilot shows which times matter."""
+def _run(field: Field, work: Rows, brief: float, horizon: float, level: int) -> Run:
+    """March on a mesh for time zero, and again if changing dynamics turn out to need more."""
     work[SNAPSHOTS] = 0.0
-    run, snapshots = Run(0, splat(0.0), False), 1
-    for final in range(0 if field.moving else 1, 2):
-        accuracy = level if final else max(level - 2, 0)
-        elements = build_mesh(field, work, snapshots, onset, accuracy)
+    run, snapshots, used = Run(0, splat(0.0), False), 1, 0
+    for _ in range(2 if field.moving else 1):
+        elements = build_mesh(field, work, snapshots, brief, level)
         if elements == 0:
             return Run(0, splat(0.0), False)
-        run = march(field, work, elements, onset, horizon, accuracy)
-        snapshots = snapshots if final else _choose_snapshots(work, run.knots)
+        if elements > used:
+            run, used = march(field, work, elements, brief, horizon, level), elements
+            snapshots = _choose_snapshots(work, run.knots) if field.moving else 1
     return run
 
 
@@ -76,10 +76,10 @@ def _solve_at(field: Field, work: Rows, horizon: float, level: int, slot: int) -
     ways = approach(field, work, 0, level), approach(field, work, 1, level)
     gap, rows = base(work[FRAME + GAP]), work + (CURVES + 2 * slot * CURVE)
     failure = Solution((Curve(rows, 0), Curve(rows, 0)), 0.0, splat(0.0))
-    onset, slower = min(ways[0].onset, ways[1].onset), max(ways[0].onset, ways[1].onset)
-    if not (gap > 0 and 0 < onset <= slower < math.inf):
+    brief, slower = min(ways[0].brief, ways[1].brief), max(ways[0].onset, ways[1].onset)
+    if not (gap > 0 and 0 < brief <= slower < math.inf):
         return failure
-    run = _run(field, work, onset, max(horizon, 16 * slower), level)
+    run = _run(field, work, brief, max(horizon, 16 * slower), level)
     if run.knots == 0:
         return failure
     lower, lower_dip = build_curve(work, rows, run.knots, 0, ways[0], level)

@@ -8,8 +8,8 @@ from ddmx.solvers.general import batches
 from ddmx.solvers.general.dynamics import Model, dependence
 from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, run
 from ddmx.solvers.general.layout import scratch
+from ddmx.solvers.general.rows import WIDTH
 from ddmx.solvers.general.tabulate import tabulate
-from ddmx.solvers.simd import LANES
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
 _SOLVES_AT_ONCE = (256, 32)
@@ -49,10 +49,10 @@ class GeneralSolver:
         moves_sz = wanted[SZ] or (wanted[Z] and values[SZ].any())
         order = (*range(Z, len(wanted)), *range(Z))
         every = np.array([r for r in order if wanted[r] or (r == SZ and moves_sz)], dtype=np.int64)
-        for begin in range(0, max(len(every), 1), LANES - 1):
-            rows = every[begin : begin + LANES - 1]
+        for begin in range(0, max(len(every), 1), WIDTH - 1):
+            rows = every[begin : begin + WIDTH - 1]
             lanes, steps = batches.nudge(values, rows, self._scales, self._ceilings)
-            totals = np.full((len(horizons), LANES), np.nan)
+            totals = np.full((len(horizons), WIDTH), np.nan)
             used = 1 + int(np.count_nonzero(rows >= Z))
             self._solve(SUM, lanes, used, horizons, observations, cells, cells.begin, totals)
             batches.differences(totals, lanes, steps, rows, gradient)

@@ -31,7 +31,8 @@ from ddmx.solvers.simd import Vec, splat
 
 _NEGLIGIBLE = 1e-8
 _LONGEST_DECAY = 4.0
-_MOVING_ERROR = 0.3
+_MOVING_ERROR = 0.035
+_CLOSING = 0.25
 
 
 class Run(NamedTuple):
@@ -90,8 +91,8 @@ def _hazard(work: Rows, index: int, left: float) -> float:
 
 
 @routine
-def _march_steady(work: Rows, elements: int, onset: float, horizon: float, level: int) -> Run:
-    last, shortest = elements * DEGREE, _round(0.8 * STEP_SHARE[level] * onset)
+def _march_steady(work: Rows, elements: int, brief: float, horizon: float, level: int) -> Run:
+    last, shortest = elements * DEGREE, _round(0.8 * STEP_SHARE[level] * brief)
     t, h, factored, index, left, hazard = 0.0, shortest, 0.0, 0, 1.0, 0.0
     while index < MAX_KNOTS:
         steady_step(work, elements, splat(h), h == factored, work + (KNOTS + index * KNOT))
@@ -108,7 +109,7 @@ def _march_steady(work: Rows, elements: int, onset: float, horizon: float, level
         hazard = _hazard(work, index, left)
         # Once one mode is left, the density is exponential for ever.
         one_mode = left < 1e-2 and abs(hazard - before) < STEP_ERROR[level] * hazard
-        if t > 3 * onset and (left < _NEGLIGIBLE or one_mode):
+        if t > 3 * brief and (left < _NEGLIGIBLE or one_mode):
             return Run(index, _remaining(work, last), True)
         if t > 2 * horizon:
             return Run(index, _remaining(work, last), False)
@@ -127,7 +128,7 @@ def _fit_step(field: Field, work: Rows, panel: int, t: Vec, h: float, level: int
     """Shorten a step to end on the panel's edge, and well before the bounds meet."""
     end = edge(field.time, panel + 1)
     h = min(h, STEP_SHARE[level] * base(end - edge(field.time, panel)))
-    least = (1 - 0.6 * STEP_SHARE[level]) * _gap(field, work, panel, t)
+    least = (1 - _CLOSING * STEP_SHARE[level]) * _gap(field, work, panel, t)
     while h > 1e-300 and not _gap(field, work, panel, splat(min(base(t) + h, base(end)))) > least:
         h *= 0.7
     steps = math.ceil(min(base(end - t) / h, 4.0) - 1e-6)
@@ -135,9 +136,9 @@ def _fit_step(field: Field, work: Rows, panel: int, t: Vec, h: float, level: int
 
 
 @routine
-def _march_moving(field: Field, work: Rows, elements: int, onset: float, level: int) -> Run:
+def _march_moving(field: Field, work: Rows, elements: int, brief: float, level: int) -> Run:
     last, t, since, panel, index, left = elements * DEGREE, splat(0.0), splat(0.0), 0, 0, 1.0
-    shortest = _round(0.5 * STEP_SHARE[level] * onset)
+    shortest = _round(0.5 * STEP_SHARE[level] * brief)
     h, fresh = shortest * STEP_SHARE[level] / 8, True
     for _ in range(4 * MAX_KNOTS):
         step = _fit_step(field, work, panel, t, h, level)
@@ -162,17 +163,17 @@ def _march_moving(field: Field, work: Rows, elements: int, onset: float, level: 
             if panel == field.time.panels:
                 return Run(index, _remaining(work, last), False)
             if is_rough(field.time, panel):
-                shortest = _round(0.1 * STEP_SHARE[level] ** 2 * min(onset, 0.01))
+                shortest = _round(0.1 * STEP_SHARE[level] ** 2 * min(brief, 0.01))
                 since, h, fresh = t, shortest / 4, True
     return Run(0, splat(0.0), False)
 
 
 @routine
-def march(field: Field, work: Rows, elements: int, onset: float, horizon: float, level: int) -> Run:
+def march(field: Field, work: Rows, elements: int, brief: float, horizon: float, level: int) -> Run:
     """Solve on the current mesh until the probability runs out or the horizon is passed."""
     locate_nodes(field, work, elements)
     release(field, work, elements)
     if field.moving:
-        return _march_moving(field, work, elements, onset, level)
+        return _march_moving(field, work, elements, brief, level)
     assemble(field, work, elements)
-    return _march_steady(work, elements, onset, horizon, level)
+    return _march_steady(work, elements, brief, horizon, level)

@@ -11,7 +11,8 @@ from ddmx.solvers.general.dynamics import Dynamics, Model, evaluate
 from ddmx.solvers.general.layout import SAMPLES
 from ddmx.solvers.general.panels import STEP, Panels, Probe, locate, subdivide, uncut
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
-from ddmx.solvers.simd import LANES, kernel
+from ddmx.solvers.general.rows import WIDTH
+from ddmx.solvers.simd import kernel
 
 _STATE_CHECKS, _TIME_CHECKS = 128, 512
 _WHOLE = np.array([0.0, 1.0])
@@ -43,12 +44,12 @@ class Tables(NamedTuple):
 def _spread(samples: Floats, solves: int, lanes: int) -> Floats:
     """Move the lanes from the first axis to the last. Spare ones repeat lane 0."""
     sets, rows, columns = samples.shape
-    out = np.empty((solves, rows, columns, LANES))
+    out = np.empty((solves, rows, columns, WIDTH))
     for g in range(solves):
         first = g * lanes if sets > 1 else 0
         for i in range(rows):
             for j in range(columns):
-                for lane in range(LANES):
+                for lane in range(WIDTH):
                     out[g, i, j, lane] = samples[first, i, j]
                 for lane in range(1, lanes if sets > 1 else 0):
                     out[g, i, j, lane] = samples[first + lane, i, j]
