@@ -1,0 +1,82 @@
+"""Tables of correlations as coloured cells: a correlation matrix, and component loadings."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+from ddmx.plot import style
+
+_MOST_WITH_NUMBERS = 16
+
+
+def correlation_matrix(correlations: xr.Dataset, *, ax: Axes | None = None) -> Figure:
+    """Draw each pair's correlation once, with stars for p below 0.05, 0.01 and 0.001.
+
+    ``correlations`` is the result of `ddmx.compare.correlation_matrix`.
+    """
+    if "r" not in correlations or set(correlations["r"].dims) != {"x", "y"}:
+        raise DdmxError("Expected the result of ddmx.compare.correlation_matrix.")
+    if correlations.sizes["x"] < 2:
+        raise DdmxError("A correlation matrix needs two variables or more.")
+    lower = correlations.transpose("y", "x").isel(y=slice(1, None), x=slice(-1))
+    r = np.where(np.tri(lower.sizes["x"], dtype=bool), lower["r"], np.nan)
+    stars = (lower["pvalue"].to_numpy()[..., None] < [0.05, 0.01, 0.001]).sum(axis=2)
+    marks = np.strings.multiply("*", stars)
+    return _cells(r, marks, lower["y"].values.tolist(), lower["x"].values.tolist(), "r", ax)
+
+
+def loadings(components: xr.Dataset, least: float = 0.4, *, ax: Axes | None = None) -> Figure:
+    """Draw the loadings, with each variable under the component on which it loads most.
+
+    Parameters
+    ----------
+    components
+        The result of `ddmx.compare.pca`.
+    least
+        Smaller loadings are coloured but not written out.
+    """
+    if "loading" not in components:
+        raise DdmxError("Expected the result of ddmx.compare.pca.")
+    loading = components["loading"].transpose("variable", "component")
+    size = np.abs(loading.to_numpy())
+    loading = loading[np.lexsort((-size.max(axis=1), size.argmax(axis=1)))]
+    shares = components["variance_share"].to_series()
+    columns = [f"{name}\n{share:.0%}" for name, share in shares.items()]
+    values, rows = loading.to_numpy(), loading["variable"].values.tolist()
+    return _cells(values, np.full(values.shape, ""), rows, columns, "Loading", ax, least)
+
+
+def _cells(
+    values: Floats,
+    marks: np.ndarray,
+    rows: list[str],
+    columns: list[str],
+    meaning: str,
+    ax: Axes | None,
+    least: float = 0.0,
+) -> Figure:
+    """Draw values from -1 to 1, each written in its cell above its mark if there is room."""
+    height, width = np.minimum(values.shape, _MOST_WITH_NUMBERS)
+    figure, ax = style.canvas(ax, size=(2.0 + 0.55 * width, 1.3 + 0.4 * height))
+    mesh = ax.pcolormesh(values, cmap=style.DIVERGING, vmin=-1, vmax=1, ec="white", lw=1)
+    if max(values.shape) <= _MOST_WITH_NUMBERS:
+        for row, column in np.argwhere(np.abs(values) >= least):
+            value = values[row, column]
+            text = f"{value:.2f}\n{marks[row, column]}".strip().replace("-", "−")
+            ink = "white" if abs(value) > 0.6 else style.INK
+            look = {"ha": "center", "va": "center", "size": style.SMALL, "color": ink}
+            ax.text(column + 0.5, row + 0.5, text, look)
+    upright = max(len(line) for name in columns for line in f"{name} ".splitlines()) <= 8
+    turn = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(n, 20) for n in columns], **turn)
+    ax.set_yticks(np.arange(len(rows)) + 0.5, [style.literal(name, 20) for name in rows])
+    ax.yaxis.set_inverted(True)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    bar = ax.figure.colorbar(mesh, ax=ax, ticks=[-1, -0.5, 0, 0.5, 1], shrink=0.8)
+    bar.set_label(meaning, fontsize=style.NORMAL)
+    bar.ax.tick_params(labelsize=style.SMALL)
+    return figure
