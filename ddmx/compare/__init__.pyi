@@ -8,11 +8,17 @@ from .correlations import correlate as correlate
 from .correlations import correlation_interval as correlation_interval
 from .correlations import correlation_matrix as correlation_matrix
 from .criteria import information_criteria as information_criteria
+from .crossval import cross_validate as cross_validate
 from .dependent import compare_correlations as compare_correlations
 from .dependent import steiger as steiger
+from .draws import to_arviz as to_arviz
 from .estimates import parameter_table as parameter_table
+from .leave_one_out import loo as loo
+from .leave_one_out import waic as waic
 from .nested import likelihood_ratio as likelihood_ratio
 from .paired import keep_fits as keep_fits
 from .paired import paired_test as paired_test
 from .performance import performance_loss as performance_loss
+from .recovery import model_recovery as model_recovery
+from .recovery import parameter_recovery as parameter_recovery
 from .selection import model_selection as model_selection

@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 2**15
 
 
 class PointwiseDraws:
-    """A hierarchical fit's pointwise log-likelihood, in blocks of at most `BLOCK_VALUES` numbers."""
+    """A hierarchical fit's pointwise log-likelihood, in blocks of up to `BLOCK_VALUES` numbers."""
 
     def __init__(self, fits: xr.DataTree, model: str | None) -> None:
         draws = coefficient_draws(fits, model)

@@ -6,8 +6,22 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
+from ddmx.compare.estimates import comparable
+from ddmx.errors import DdmxError
 from ddmx.inference.design import Design
-from ddmx.inference.results import trials_of
+from ddmx.inference.results import model_name, model_names, trials_of
+
+
+def comparable_models(
+    fits: xr.DataTree, baseline: str | None, method: str, advice: str
+) -> list[str]:
+    """Return the names of the models, if all were fitted to the same trials by ``method``."""
+    names, used = model_names(fits), str(comparable(fits)["method"].values[0])
+    if used != method:
+        raise DdmxError(f"This needs method={method!r}, but the fits used {used!r}. {advice}")
+    if baseline is not None:
+        model_name(fits, baseline)
+    return names
 
 
 def on_trials(fits: xr.DataTree, design: Design, **by_row: np.ndarray) -> xr.Dataset:

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ddmx.arrays import Floats
+from ddmx.arrays import Bools, Floats
 from ddmx.compare.criteria import information_criteria
-from ddmx.compare.elpd import along, comparable_models
+from ddmx.compare.elpd import along
+from ddmx.compare.estimates import comparable
 from ddmx.compare.jobs import Mapper, check_count, run_jobs
-from ddmx.compare.loo import loo, waic
+from ddmx.compare.leave_one_out import loo, waic
 from ddmx.compare.quantities import truth_and_estimates
 from ddmx.compare.refits import Replicate
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.results import combine, model_name, settings_of, spec_of
+from ddmx.inference.results import combine, model_name, model_names, spec_of
 from ddmx.inference.spec import Free
 
 POINT_CRITERIA, SAMPLED_CRITERIA = ("aic", "bic"), ("dic", "waic", "loo")
@@ -138,10 +139,10 @@ def model_recovery(
         nothing, so each row sums to one with them. DIC has no value by subject. ``score``
         (lower is better), ``group_score`` and ``converged`` hold the refits.
     """
-    names, seed = comparable_models(fits, None), check_count("seed", seed, 0)
+    names, seed = model_names(fits), check_count("seed", seed, 0)
     if len(names) < 2:
         raise DdmxError("Model recovery needs two or more models. Fit a rival as well.")
-    chosen = check_criteria(criteria, settings_of(fits, names[0])["method"])
+    chosen = check_criteria(criteria, str(comparable(fits)["method"].values[0]))
     repeats = check_count("repeats", repeats, 1)
     jobs = [(fits, name, chosen, seed, r, options) for name in names for r in range(repeats)]
     done = run_jobs(_compete, jobs, n_jobs, mapper)
@@ -196,6 +197,17 @@ def _compete(
     }
     coords = {"criterion": criteria, "selected": names, "subject": fits["subject"].values}
     return xr.Dataset(variables, coords)
+
+
+def _scores(refits: xr.DataTree, criterion: str, counted: Bools) -> tuple[Floats, Floats]:
+    """Return a criterion by (model, subject), and its total over the counted subjects."""
+    if criterion == "dic":
+        return np.full(refits["converged"].shape, np.nan), refits["dic"].values
+    if criterion in POINT_CRITERIA:
+        each = information_criteria(refits, per_subject=True)[criterion].values
+    else:
+        each = -2 * {"loo": loo, "waic": waic}[criterion](refits, n_jobs=1)["elpd_subject"].values
+    return each, each[:, counted].sum(axis=1)
 
 
 def _wins(score: xr.DataArray) -> xr.DataArray:

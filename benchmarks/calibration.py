@@ -1,0 +1,167 @@
+"""Check that ddmx's uncertainty is right: python benchmarks/calibration.py [--studies N].
+
+Simulation-based calibration (Talts et al. 2018) draws parameters from the fit's own priors,
+simulates a study and fits it. If the sampler draws from the exact posterior, each true value's rank
+among the draws is uniform. The second part counts how often MLE intervals hold the truth.
+The exit status is 1 if the ranks are not uniform.
+"""
+
+import argparse
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+import ddmx
+from ddmx.arrays import Floats
+from ddmx.experiments import Simulation
+from ddmx.inference.design import Design
+from ddmx.inference.likelihood import Likelihood
+from ddmx.inference.results import detail
+from ddmx.inference.simulation import simulate_design
+
+# The default window follows the slowest RT, and a model that depends on its data has no prior draw.
+SPEC = ddmx.Spec("ddm", z="free", v_bias="~ prevresp", sv="shared", outlier_window=5)
+KEPT_DRAWS = 100
+ALPHA = 0.05
+
+
+def template(subjects: int, trials: int) -> xr.Dataset:
+    """Return a balanced design of stimuli and previous responses, with answers to be replaced."""
+    columns = {
+        "rt": np.ones(trials),
+        "response": np.ones(trials),
+        "stimulus": np.resize([-1.0, 1.0], trials),
+        "prevresp": np.resize([-1.0, -1.0, 1.0, 1.0], trials),
+    }
+    tiled = {k: (("subject", "trial"), np.tile(v, (subjects, 1))) for k, v in columns.items()}
+    return ddmx.data.as_trials(xr.Dataset(tiled))
+
+
+def draw_prior(design: Design, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+    """Return group means, spreads (zero if shared) and each subject's coefficients."""
+    mean, sd, scale = np.hstack([term.prior_table() for term in design.terms.values()])
+    location = rng.normal(mean, sd)
+    spread = np.abs(rng.normal(0, scale)) * ~design.shared
+    return location, spread, rng.normal(location, spread, (len(design.subjects), len(mean)))
+
+
+def rank_study(trials: xr.Dataset, fitted: ddmx.Spec, seed: list[int], **options: Any) -> pd.Series:
+    """Simulate one study from the priors of `SPEC`, and rank its truth in a fit, from 0 to 1."""
+    rng, design = np.random.default_rng(seed), Design(SPEC, trials, sampled=True)
+    location, spread, coefs = draw_prior(design, rng)
+    study = simulate_design(design, trials, coefs, 1, rng).isel(repeat=0)
+    with warnings.catch_warnings(action="ignore", category=ddmx.FitWarning):
+        fits = ddmx.fit(
+            study, fitted, "hierarchical", seed=int(rng.integers(2**31)), n_jobs=1, **options
+        )
+    node = detail(fits)
+    sample = node["posterior"].to_dataset().assign(loglik=node["sample_stats"]["loglik"])
+    sample = sample[["group_mean", "group_sd", "coef", "loglik"]].stack(sample=["chain", "draw"])
+    # Thinning leaves nearly independent draws, which the ranks assume.
+    sample = sample.isel(sample=np.linspace(0, sample.sizes["sample"] - 1, KEPT_DRAWS).astype(int))
+
+    names, own = np.array(design.names), ~design.shared
+    loglik = Likelihood.of_trials(Design(SPEC, study, sampled=True)).by_trial(coefs).sum()
+    # Fast lapses give t0 several modes. A choice of subject by the data alone keeps ranks uniform.
+    rt = np.sort(study["rt"].values, axis=1)
+    hasty, t0 = np.argmax(rt[:, 5] / rt[:, 0]), design.names.index("t0")
+    groups = [
+        ([f"group {name}" for name in names], sample["group_mean"].values, location),
+        ([f"spread of {name}" for name in names[own]], sample["group_sd"].values, spread[own]),
+        (
+            [f"subject's {name}" for name in names[own]],
+            sample["coef"].values[0, own],
+            coefs[0, own],
+        ),
+        (["hastiest subject's t0"], sample["coef"].values[hasty, [t0]], coefs[hasty, [t0]]),
+        (["log-likelihood"], sample["loglik"].values[None], np.array([loglik])),
+    ]
+    labels, draws, truth = (np.concatenate(part) for part in zip(*groups, strict=True))
+    # The jitter turns a uniform rank into an exactly uniform number.
+    ranks = ((draws < truth[:, None]).sum(axis=1) + rng.random(len(truth))) / (KEPT_DRAWS + 1)
+    return pd.Series([*ranks, float(fits["converged"].all())], [*labels, "converged"])
+
+
+def simulate_ranks(
+    studies: int,
+    subjects: int = 5,
+    trials: int = 80,
+    seed: int = 0,
+    fitted: ddmx.Spec = SPEC,
+    **options: Any,
+) -> pd.DataFrame:
+    """Return a row of ranks for each study, whether or not its fit ``converged``."""
+    design = template(subjects, trials)
+    return pd.DataFrame([rank_study(design, fitted, [seed, i], **options) for i in range(studies)])
+
+
+def uniformity(ranks: pd.DataFrame) -> pd.DataFrame:
+    """Test each column for any departure from uniformity, and for too wide or narrow a posterior.
+
+    The first test is Cramér and von Mises's. The second compares the sum of squared normal scores
+    with its chi-squared distribution. ``p_adjusted`` has Bonferroni's correction for all tests.
+    """
+    ranks = ranks.drop(columns="converged")
+    squares = (stats.norm.ppf(ranks) ** 2).sum(axis=0)
+    upper = stats.chi2.sf(squares, len(ranks))
+    table = pd.DataFrame(
+        {
+            "in_50": ((ranks - 0.5).abs() < 0.25).mean(),
+            "in_95": ((ranks - 0.5).abs() < 0.475).mean(),
+            "score_sd": np.sqrt(squares / len(ranks)),
+            "p_uniform": stats.cramervonmises(ranks.to_numpy(), "uniform", axis=0).pvalue,
+            "p_width": 2 * np.minimum(upper, 1 - upper),
+        }
+    )
+    least = table[["p_uniform", "p_width"]].min(axis=1)
+    return table.assign(p_adjusted=(2 * len(table) * least).clip(upper=1))
+
+
+def mle_coverage(
+    repeats: int, subjects: int = 12, trials: int = 500, seed: int = 0
+) -> pd.DataFrame:
+    """Return the bias of maximum-likelihood estimates, and the coverage of their 95% intervals."""
+    parameters = {
+        "v": {"mean": 1.3, "sd": 0.3},
+        "a": {"mean": 1.8, "sd": 0.25},
+        "t0": {"mean": 0.35, "sd": 0.05},
+        "z": {"mean": 0.5, "sd": 0.04},
+        "v_bias": {"sd": 0.2, "effects": {"prevresp": {"sd": 0.25}}},
+        "sv": 0.8,
+    }
+    pilot = Simulation(subjects=subjects, trials=trials, parameters=parameters)
+    with warnings.catch_warnings(action="ignore", category=ddmx.FitWarning):
+        fits = ddmx.fit(ddmx.read_trials(pilot.draw(np.random.default_rng(seed))), SPEC, n_jobs=1)
+    recovery = ddmx.compare.parameter_recovery(fits, repeats=repeats, seed=seed, n_jobs=1)
+    table = recovery[["coverage", "bias", "rmse", "n", "n_no_interval", "n_unconverged"]]
+    return table.to_dataframe().drop(columns="parameter").dropna(subset="coverage")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=500, help="hierarchical fits")
+    parser.add_argument("--repeats", type=int, default=200, help="maximum-likelihood fits")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ranks", type=Path, help="a CSV file for the ranks")
+    arguments = parser.parse_args()
+
+    ranks = simulate_ranks(arguments.studies, seed=arguments.seed, chains=2, draws=500)
+    if arguments.ranks:
+        ranks.to_csv(arguments.ranks, index_label="study")
+    table = uniformity(ranks)
+    print(table.round(3).to_string())
+    print(f"{ranks['converged'].sum():.0f} of {len(ranks)} fits passed the convergence checks.\n")
+    print(mle_coverage(arguments.repeats, seed=arguments.seed).round(3).to_string())
+    print(f"{time.process_time():.0f} CPU seconds")
+    return int(table["p_adjusted"].min() < ALPHA)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,131 @@
+"""Compare models by how well they predict trials that they have not seen."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import xarray as xr
+from pydantic import Field
+
+import ddmx
+from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
+from ddmx.experiments.rivals import columns_on, labelled, require_rivals
+from ddmx.experiments.study import Study, stacked
+
+
+@register_analysis("loo")
+class LeaveOneOut(Analysis):
+    """Predictive accuracy of the hierarchical models.
+
+    Parameters
+    ----------
+    criterion
+        ``"loo"`` for PSIS-LOO, or ``"waic"``.
+    baseline
+        The model that differences are taken from. By default the best one.
+    """
+
+    group_level = True
+
+    criterion: Literal["loo", "waic"] = "loo"
+    baseline: str | None = None
+
+    def check(self, study: Study) -> None:
+        require_rivals(study, ["hierarchical"])
+        study.require_models(*filter(None, [self.baseline]))
+
+    def run(self, study: Study) -> Iterator[Item]:
+        compare = getattr(ddmx.compare, self.criterion)
+        results = {d: compare(study.fits(d), self.baseline, mapper=study.map) for d in study.data}
+        yield from _show(study, "PSIS-LOO" if self.criterion == "loo" else "WAIC", results)
+        diagnostic, remedy = {
+            "loo": ("Pareto k", "Cross-validation of maximum-likelihood fits is a check."),
+            "waic": ("log-likelihood's variance", "PSIS-LOO is more robust."),
+        }[self.criterion]
+        for data, table in results.items():
+            if counts := _counts(study, table["n_flagged"]):
+                yield Note(
+                    f"In {study.label(data)}, the {diagnostic} is too high for some trials "
+                    f"({counts}), so their scores may be wrong. {remedy}",
+                    warning=True,
+                )
+
+    def methods(self) -> str:
+        how = "Pareto-smoothed importance sampling leave-one-trial-out cross-validation"
+        return f"Predictive accuracy was estimated by {how if self.criterion == 'loo' else 'WAIC'}."
+
+
+@register_analysis("cross_validation")
+class CrossValidation(Analysis):
+    """Cross-validation.
+
+    Parameters
+    ----------
+    folds
+        The number of folds within each subject.
+    baseline
+        The model that differences are taken from. By default the best one.
+    """
+
+    group_level = True
+
+    folds: Annotated[int, Field(ge=2)] = 5
+    baseline: str | None = None
+
+    def check(self, study: Study) -> None:
+        require_rivals(study, ["mle"])
+        study.require_models(*filter(None, [self.baseline]))
+
+    def run(self, study: Study) -> Iterator[Item]:
+        results = {
+            data: ddmx.compare.cross_validate(
+                study.fits(data), self.baseline, folds=self.folds, seed=study.seed, mapper=study.map
+            )
+            for data in study.data
+        }
+        yield from _show(study, f"{self.folds}-fold cross-validation", results)
+        faults = {
+            "n_unconverged": "some fits of a subject in a fold did not converge",
+            "n_impossible": "some held-out trials are impossible without lapses",
+            "n_unscored": "some trials could not be held out and scored",
+        }
+        for data, table in results.items():
+            for name, fault in faults.items():
+                if counts := _counts(study, table[name]):
+                    text = f"In {study.label(data)}, {fault} ({counts})."
+                    yield Note(text, warning=name != "n_unscored")
+        if any(study.units[key].staged for key in study):
+            yield Note(
+                "Staged parameters are not fitted again in each fold. If they come from the same "
+                "trials, their model's score is too high.",
+                warning=True,
+            )
+
+    def methods(self) -> str:
+        return (
+            f"Models were compared by {self.folds}-fold cross-validation within subjects, with "
+            "folds balanced over conditions."
+        )
+
+
+def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[Item]:
+    from ddmx.plot.style import describe
+
+    caption = (
+        "elpd is the expected log predictive density; higher is better. Its difference has a "
+        "standard error over trials (delta_se) and one over subjects."
+    )
+    rows = stacked({data: columns_on(table, "model") for data, table in results.items()}, "data")
+    yield Table(title, rows, caption=caption, main=True)
+    subjects = {data: table["elpd_subject"].to_dataframe("elpd") for data, table in results.items()}
+    yield Table(f"{title} of each subject", stacked(subjects, "data"), name="subjects")
+    height = 1.3 + 0.35 * len(study.models())
+    figure, axes = ddmx.plot.panels(len(results), 2, (4.0, height))
+    for (data, table), ax in zip(results.items(), axes, strict=True):
+        ddmx.plot.elpd_differences(labelled(study, table, "model"), ax=ax)
+        describe(ax, title=study.label(data))
+    yield Figure(title, figure, caption="An open marker is a score that is not reliable.")
+
+
+def _counts(study: Study, counts: xr.DataArray) -> str:
+    pairs = counts.to_series().items()
+    return ", ".join(f"{study.model_label(str(name))}: {count}" for name, count in pairs if count)

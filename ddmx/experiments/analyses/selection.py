@@ -1,0 +1,112 @@
+"""Likelihood-ratio tests, and random-effects model selection."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Literal
+
+import pandas as pd
+
+import ddmx
+from ddmx.errors import DdmxError, FitWarning
+from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
+from ddmx.experiments.rivals import columns_on, require_rivals
+from ddmx.experiments.study import Study, stacked
+
+_POINT_METHODS = ("mle", "gsquare")
+
+
+@register_analysis("likelihood_ratio")
+class LikelihoodRatio(Analysis):
+    """Likelihood-ratio tests.
+
+    Parameters
+    ----------
+    pairs
+        Each is a model and then a larger one that contains it.
+    per_subject
+        Whether to test each subject as well. No parameter may then be shared.
+    """
+
+    group_level = True
+
+    pairs: list[list[str]]
+    per_subject: bool = False
+
+    def check(self, study: Study) -> None:
+        if not self.pairs or any(len(pair) != 2 or pair[0] == pair[1] for pair in self.pairs):
+            raise DdmxError(
+                f"Each of `pairs` needs two models, the smaller one first; got {self.pairs}."
+            )
+        for pair in self.pairs:
+            study.require_models(*pair)
+            keys = [(data, model) for data in study.data for model in pair]
+            require_rivals(study.only(keys), _POINT_METHODS)
+            roles = [role for key in keys for role in study.spec(*key).roles.values()]
+            if self.per_subject and any(getattr(role, "shared", False) for role in roles):
+                raise DdmxError(f"{pair} have shared parameters, so leave out `per_subject`.")
+
+    def run(self, study: Study) -> Iterator[Item]:
+        caption = "A small p-value favours the full model. There is none unless both converged."
+        tests = study.stack(lambda data: self._tests(study, data, False))
+        yield Table("Likelihood-ratio tests", tests, caption=caption, main=True)
+        if self.per_subject:
+            each = study.stack(lambda data: self._tests(study, data, True))
+            yield Table("Likelihood-ratio tests of each subject", each, name="subjects")
+        if not tests["converged"].all():
+            yield Note("A test lacks its p-value, as a fit missed its maximum.", warning=True)
+
+    def _tests(self, study: Study, data: str, per_subject: bool) -> pd.DataFrame:
+        parts = []
+        for null, full in self.pairs:
+            fits = study.fits(data, [null, full])
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
+                test = ddmx.compare.likelihood_ratio(fits, null, full, per_subject)
+            parts.append(test.expand_dims(null=[null], full=[full]).to_dataframe())
+        return pd.concat(parts)
+
+    def methods(self) -> str:
+        return "Nested models were compared by likelihood-ratio tests."
+
+
+@register_analysis("model_selection")
+class ModelSelection(Analysis):
+    """How common each model is among subjects.
+
+    Parameters
+    ----------
+    criterion
+        What stands for a subject's evidence: ``"bic"`` or ``"aic"``.
+    """
+
+    criterion: Literal["bic", "aic"] = "bic"
+
+    def check(self, study: Study) -> None:
+        require_rivals(study, _POINT_METHODS, least=2)
+
+    def run(self, study: Study) -> Iterator[Item]:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            results = {
+                data: ddmx.compare.model_selection(study.fits(data), self.criterion)
+                for data in study.data
+            }
+        rows = {
+            data: columns_on(one, "model").assign(
+                omnibus_risk=one["omnibus_risk"].item(), n=one["n"].item()
+            )
+            for data, one in results.items()
+        }
+        caption = (
+            "The protected exceedance is the probability that a model is the commonest, allowing "
+            "for the risk that all are equally common. n counts subjects whose fits all converged."
+        )
+        yield Table(
+            "Random-effects model selection", stacked(rows, "data"), caption=caption, main=True
+        )
+        each = {data: one["probability"].to_dataframe() for data, one in results.items()}
+        yield Table("Probability of each subject's model", stacked(each, "data"), name="subjects")
+
+    def methods(self) -> str:
+        return (
+            "The frequency of each model among subjects was estimated by random-effects model "
+            f"selection, with minus half of {self.criterion.upper()} as the log evidence."
+        )

@@ -1,0 +1,151 @@
+"""What a recovery study found, and how well models predict unseen trials."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ddmx.errors import DdmxError, unknown
+from ddmx.plot import style
+
+_MOST_POINTS = 1000
+
+
+def parameter_recovery(
+    recovery: xr.Dataset, quantity: str | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """Draw estimates against the values that made the trials. Crosses did not converge.
+
+    Parameters
+    ----------
+    recovery
+        The result of `ddmx.compare.parameter_recovery`. At most 1,000 refits are drawn.
+    quantity
+        The one to draw, which ``ax`` requires. By default each gets a panel of a new figure.
+    """
+    if "quantity" not in recovery.dims:
+        raise DdmxError("Expected the result of ddmx.compare.parameter_recovery.")
+    known = recovery["quantity"].values.tolist()
+    if quantity is None and ax is None:
+        figure, axes = style.panels(len(known), 4, (2.3, 2.4))
+        for name, panel in zip(known, axes, strict=True):
+            _agreement(recovery.sel(quantity=name), panel)
+        return figure
+    if quantity not in known:
+        raise unknown("quantity", quantity, known)
+    return _agreement(recovery.sel(quantity=quantity), ax)
+
+
+def _agreement(one: xr.Dataset, ax: Axes | None) -> Figure:
+    figure, ax = style.canvas(ax, (3.0, 3.0))
+    true, estimate, good = (one[name].values.ravel() for name in ("true", "estimate", "converged"))
+    shown = np.flatnonzero(np.isfinite(true + estimate))[:_MOST_POINTS]
+    true, estimate, good = true[shown], estimate[shown], good[shown]
+    ax.plot(true[good], estimate[good], "o", ms=2.5, mew=0, alpha=0.45, color=style.BLUE)
+    ax.plot(true[~good], estimate[~good], "x", ms=4, color=style.VERMILION)
+    limits = min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1])
+    ax.plot(limits, limits, color=style.INK, lw=0.6)
+    ax.set(xlim=limits, ylim=limits)
+    ax.locator_params(nbins=4)
+    facts = {"r = {:.2f}": one["correlation"].item(), "{:.0%} covered": one["coverage"].item()}
+    summary = ", ".join(text.format(value) for text, value in facts.items() if np.isfinite(value))
+    style.describe(ax, "True", "Estimated")
+    ax.set_title(f"{style.literal(one['quantity'].item(), 26)}\n{summary}", fontsize=style.SMALL)
+    return figure
+
+
+def model_recovery(recovery: xr.Dataset) -> Figure:
+    """Draw every confusion matrix of `ddmx.compare.model_recovery`, a criterion in each row."""
+    shown = [
+        (criterion, level)
+        for criterion in _criteria(recovery)
+        for level in ("group", "subject")
+        if recovery[f"by_{level}"].sel(criterion=criterion).notnull().any()
+    ]
+    # A criterion without values by subject goes last, so that the columns keep their levels.
+    shown = sorted(shown, key=lambda pair: (pair[0], "subject") not in shown)
+    figure, axes = style.panels(len(shown), 2, _confusion_size(recovery))
+    for (criterion, level), ax in zip(shown, axes, strict=True):
+        confusion_matrix(recovery, criterion, level, ax=ax)
+    return figure
+
+
+def confusion_matrix(
+    recovery: xr.Dataset,
+    criterion: str | None = None,
+    level: str = "group",
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw how often each model was selected, with a row for each model that made the trials.
+
+    Parameters
+    ----------
+    recovery
+        The result of `ddmx.compare.model_recovery`.
+    criterion
+        By default its first.
+    level
+        ``"group"`` for whole studies, or ``"subject"``.
+    """
+    known = _criteria(recovery)
+    if criterion not in (None, *known):
+        raise unknown("criterion", criterion, known)
+    if level not in ("group", "subject"):
+        raise unknown("level", level, ("group", "subject"))
+    one = recovery.sel(criterion=criterion or known[0])
+    shares, undecided = one[f"by_{level}"].values, one[f"by_{level}_undecided"].values
+    name, columns = one["criterion"].item().upper(), one["selected"].values.tolist()
+    if np.isnan(shares).all():
+        raise DdmxError(f"{name} has no value for each subject. Choose another criterion.")
+    if undecided.any():
+        shares, columns = np.c_[shares, undecided], [*columns, "Not converged"]
+
+    figure, ax = style.canvas(ax, _confusion_size(recovery))
+    ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", lw=1)
+    for (row, column), share in np.ndenumerate(shares):
+        ink = "white" if share > 0.55 else style.INK
+        where = {"x": column + 0.5, "y": row + 0.5, "ha": "center", "va": "center"}
+        ax.text(s=f"{share:.0%}", color=ink, fontsize=style.SMALL, **where)  # type: ignore[arg-type]
+    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(text, 9) for text in columns])
+    rows = [style.literal(text, 14) for text in one["generating"].values]
+    ax.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    ax.yaxis.set_inverted(True)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    style.describe(ax, "Selected", "Simulated from", f"{name}, by {level}")
+    return figure
+
+
+def _criteria(recovery: xr.Dataset) -> list[str]:
+    if "by_group" not in recovery:
+        raise DdmxError("Expected the result of ddmx.compare.model_recovery.")
+    return recovery["criterion"].values.tolist()
+
+
+def _confusion_size(recovery: xr.Dataset) -> tuple[float, float]:
+    """Return the inches that a confusion matrix needs, with a column for unconverged refits."""
+    models = recovery.sizes["selected"]
+    return 2.0 + 0.65 * models, 1.4 + 0.45 * models
+
+
+def elpd_differences(table: xr.Dataset, *, ax: Axes | None = None) -> Figure:
+    """Draw each model's difference in predictive score, ± 2 standard errors over trials.
+
+    ``table`` is the result of `ddmx.compare.loo`, `waic` or `cross_validate`. A model whose score
+    is not reliable has an open marker.
+    """
+    if "delta_elpd" not in table:
+        raise DdmxError("Expected the result of ddmx.compare.loo, waic or cross_validate.")
+    delta, se, good = (table[name].values for name in ("delta_elpd", "delta_se", "reliable"))
+    figure, ax = style.canvas(ax, (4.2, 1.1 + 0.35 * len(delta)))
+    at, delta = np.arange(len(delta)), np.where(np.isfinite(delta), delta, np.nan)
+    ax.axvline(0, color=style.FAINT, lw=0.8)
+    ax.errorbar(delta, at, xerr=2 * se, fmt="none", color=style.BLUE, lw=1.2)
+    for shown, face in ((good, style.BLUE), (~good, "white")):
+        ax.plot(delta[shown], at[shown], "o", ms=5, color=style.BLUE, mfc=face)
+    ax.set_yticks(at, [style.literal(name, 18) for name in table["model"].values])
+    ax.set_ylim(len(delta) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=5)
+    style.describe(ax, "Δelpd ± 2 SE (higher is better)")
+    return figure
