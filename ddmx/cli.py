@@ -1,5 +1,7 @@
 """The ``ddmx`` command. It imports the rest of the package only once a command runs."""
 
+import atexit
+import gc
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -188,6 +190,10 @@ def _run(
 
 def main() -> None:
     """Run the command line. Exit 1 if a fit or analysis failed, and 2 if the input is at fault."""
+    # The numerical libraries create a million lasting objects. Scanning them for garbage as they
+    # load, and once more at exit, would take a third of the time of a small fit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="ddmx")
     except DdmxError as error:

@@ -48,7 +48,8 @@ class Analysis(Strict):
     @property
     def heading(self) -> str:
         """The title, given or default."""
-        return self.title or (type(self).__doc__ or self.kind).strip().splitlines()[0].rstrip(".")
+        summary = (type(self).__doc__ or "").strip().partition("\n")[0].rstrip(".")
+        return self.title or summary or self.kind or type(self).__name__
 
     def check(self, study: "Study") -> None:
         """Raise `DdmxError` if `run` cannot work. The study has trials and specs but no fits."""

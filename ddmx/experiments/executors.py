@@ -1,5 +1,6 @@
 """Where units of work run: in this process, in local worker processes, or on Dask."""
 
+import gc
 import os
 import signal
 import threading
@@ -61,7 +62,7 @@ class LocalExecutor(Executor):
         self._closed = False
 
     def expect(self, jobs: int, seconds: float) -> None:
-        repaid = bool(self._workers) or seconds > WORTH_WORKERS
+        repaid = bool(self._workers) or seconds >= WORTH_WORKERS
         self.slots = max(1, min(self.cores, jobs)) if repaid else 1
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
@@ -87,7 +88,7 @@ class LocalExecutor(Executor):
                 self._workers[driver] = ProcessPoolExecutor(
                     1,
                     initializer=_serve,
-                    initargs=(os.getpid(),),
+                    initargs=(os.getpid(), gc.get_threshold()),
                     env=dict.fromkeys(THREAD_VARIABLES, "1"),
                 )
             future = self._workers[driver].submit(_unpack_and_call, payload)
@@ -166,9 +167,10 @@ def _unpack_and_call(payload: bytes) -> Any:
     return function(*args)
 
 
-def _serve(parent: int) -> None:
+def _serve(parent: int, collector: tuple[int, ...]) -> None:
     """Leave Ctrl-C to the parent, and exit as soon as the parent is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(*collector)
 
     def watch() -> None:
         while os.getppid() == parent:
