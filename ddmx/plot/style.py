@@ -17,6 +17,7 @@ PURPLE, SKY, YELLOW = "#CC79A7", "#56B4E9", "#F0E442"
 INK, GREY, FAINT = "#222222", "#777777", "#CCCCCC"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, GREY)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (4, 1, 1, 1)))
 DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
 
 SMALL, NORMAL = 8, 9
@@ -31,6 +32,11 @@ def colour(index: int) -> str:
 def marker(index: int) -> str:
     """Return the marker of a series, so that colour is never the only cue."""
     return MARKERS[index % len(MARKERS)]
+
+
+def dashes(index: int) -> Any:
+    """Return the line style of a series."""
+    return DASHES[index % len(DASHES)]
 
 
 def literal(value: Any, width: int | None = None) -> str:
@@ -94,6 +100,7 @@ def legend(
         per_row = owner.get_figwidth() / (0.7 + 0.065 * min(36, max(map(len, texts), default=0)))
         options = {"loc": "outside lower center", "ncols": max(1, int(per_row))} | options
     # Some versions of matplotlib skip a label that starts with an underscore.
-    box = owner.legend(handles, ["x"] * len(texts), frameon=False, fontsize=SMALL, **options)
+    options = {"frameon": False, "fontsize": SMALL, "title_fontsize": SMALL} | options
+    box = owner.legend(handles, ["x"] * len(texts), **options)
     for entry, text in zip(box.get_texts(), texts, strict=True):
         entry.set_text(text)

@@ -1,13 +1,16 @@
 """Information criteria against a baseline model."""
 
 from collections.abc import Iterator
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
+from ddmx.experiments.drawing import grids, model_colours
 from ddmx.experiments.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @register_analysis("information_criteria")
@@ -38,12 +41,23 @@ class InformationCriteria(Analysis):
                 )
 
     def run(self, study: Study) -> Iterator[Item]:
-        def criteria(data: str) -> pd.DataFrame:
-            return ddmx.compare.information_criteria(study.fits(data), self.baseline).to_dataframe()
+        compare = ddmx.compare.information_criteria
+        criteria = {data: compare(study.fits(data), self.baseline) for data in study.data}
+
+        def draw(data: str, ax: "Axes") -> str:
+            models = study.models(data)
+            table = criteria[data].assign_coords(model=[*map(study.model_label, models)])
+            ddmx.plot.criteria_bars(table, colours=model_colours(study, models), ax=ax)
+            return study.label(data)
 
         reference = self.baseline or "the best model"
         caption = f"Lower is better. Each delta is the difference from {reference}."
-        yield Table("Information criteria", study.stack(criteria), caption=caption, main=True)
+        table = study.stack(lambda data: criteria[data].to_dataframe())
+        yield Table("Information criteria", table, caption=caption, main=True)
+        rivals = [data for data in study.data if len(study.models(data)) > 1]
+        size = 3.4, 1.0 + 0.3 * len(study.models())
+        caption = f"Each bar is the difference from {reference}. The best is outlined."
+        yield from grids("Differences between models", rivals, draw, caption=caption, size=size)
 
     def methods(self) -> str:
         return "Models were compared by information criteria."

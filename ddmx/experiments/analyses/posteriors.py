@@ -1,0 +1,178 @@
+"""Group-level posteriors of hierarchical fits."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field
+
+import ddmx
+from ddmx.errors import DdmxError, unknown
+from ddmx.experiments.analyses.shifts import fits_that_shift
+from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
+from ddmx.experiments.drawing import fit_title, grids, p_text
+from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
+from ddmx.inference.results import detail
+from ddmx.inference.spec import Free
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def sampled(study: Study) -> Study:
+    """Return the hierarchical part of a study, or raise if there is none."""
+    keys = [key for key in study if study.estimator(*key).method == "hierarchical"]
+    if not keys:
+        raise DdmxError('This analysis needs a model with estimator = "hierarchical".')
+    return study.only(keys)
+
+
+@register_analysis("shift_posteriors")
+class ShiftPosteriors(Analysis):
+    """Group posteriors of the shifts.
+
+    Parameters
+    ----------
+    parameters
+        The analysis covers the hierarchical models in which all of these depend on ``column``.
+    column
+        A shift is the parameter at its higher level minus that at its lower. It may vary within
+        or between subjects.
+    levels
+        The pair (low, high), if the column has more levels or their order is not the one wanted.
+    """
+
+    group_level = True
+
+    parameters: list[str] = Field(default=["z", "v_bias"], min_length=1)
+    column: str = "prevresp"
+    levels: list[float | str] | None = Field(default=None, min_length=2, max_length=2)
+
+    def check(self, study: Study) -> None:
+        fits_that_shift(sampled(study), self.parameters, self.column)
+
+    def run(self, study: Study) -> Iterator[Item]:
+        keys = fits_that_shift(sampled(study), self.parameters, self.column)
+        shifts = {
+            (*key, name): ddmx.compare.group_contrast(
+                study.fits(*key), name, self.column, levels=self.levels
+            )
+            for name in self.parameters
+            for key in keys
+        }
+
+        def draw(key: tuple[str, str, str], ax: "Axes") -> str:
+            shift, colour = shifts[key], ddmx.plot.style.colour(1 + self.parameters.index(key[2]))
+            draws = shift["draws"].rename(f"Shift in {key[2]} with {self.column}")
+            ddmx.plot.posterior(draws, 0, colours=[colour], ax=ax)
+            p = p_text(shift["p_two_sided"].item(), max(0.001, 2 / draws.size))
+            return f"{fit_title(study, *key[:2])}: {p}"
+
+        caption = "Shaded: the central 95%. p is twice the smaller tail beyond zero."
+        columns = len(keys) if len(keys) > 1 else len(self.parameters)
+        yield from grids(
+            "Shifts at the group level",
+            list(shifts),
+            draw,
+            caption=caption,
+            columns=columns,
+            size=(2.6, 2.1),
+        )
+        rows = [
+            dict(zip(("data", "model", "parameter"), key, strict=True))
+            | {
+                name: value.item()
+                for name, value in shift.drop_vars(["draws", "converged"]).items()
+            }
+            for key, shift in shifts.items()
+        ]
+        caption = (
+            "p_above and p_below are the shares of draws on each side of zero: one-sided p-values."
+        )
+        yield Table("Shifts at the group level", pd.DataFrame(rows), caption=caption, main=True)
+
+    def methods(self) -> str:
+        return f"Effects of {self.column} were tested by the tails of their group-level posteriors."
+
+
+@register_analysis("posteriors")
+class Posteriors(Analysis):
+    """Group posteriors and traces.
+
+    A table of the group-level coefficients, which include the effects of between-subject columns,
+    and a figure for each hierarchical fit.
+
+    Parameters
+    ----------
+    parameters
+        The parameters to show. By default all that are estimated.
+    main
+        Whether the run prints the table.
+    """
+
+    group_level = True
+
+    parameters: list[str] | None = None
+    main: bool = False
+
+    def check(self, study: Study) -> None:
+        roles = [study.spec(*key).roles for key in sampled(study)]
+        estimated = {name: None for one in roles for name in one if isinstance(one[name], Free)}
+        for name in self.parameters or ():
+            if name not in estimated:
+                raise unknown("estimated parameter", name, estimated)
+
+    def run(self, study: Study) -> Iterator[Item]:
+        study = sampled(study)
+        for key in study:
+            yield from self._figure(study, key)
+        table = study.stack(
+            lambda d: stacked({m: self._rows(study.fits(d, m)) for m in study.models(d)}, "model")
+        )
+        caption = (
+            "On the scale of each link, with a 95% interval. p is twice the smaller tail beyond "
+            "zero. spread is the SD over subjects, which a shared coefficient lacks."
+        )
+        yield Table("Group-level coefficients", table, caption=caption, main=self.main)
+
+    def _figure(self, study: Study, key: Key) -> Iterator[Figure]:
+        posterior = detail(study.fits(*key))["posterior"]
+        names = self.parameters or study.spec(*key).roles
+        draws = [posterior[f"{n}_group"].rename(n) for n in names if f"{n}_group" in posterior]
+
+        def draw(view: tuple[xr.DataArray, Any], ax: "Axes") -> str:
+            view[1](view[0], ax=ax)
+            return ""
+
+        views = [(one, plot) for one in draws for plot in (ddmx.plot.posterior, ddmx.plot.trace)]
+        yield from grids(
+            f"Posteriors and traces: {study.label(key[0])}, {study.model_label(key[1])}",
+            views,
+            draw,
+            name=" ".join(key),
+            caption="The group's values on the natural scale. Traces have a colour for each chain.",
+            columns=4 if len(draws) > 2 else 2,
+            size=(2.5, 1.9) if len(draws) > 2 else (3.6, 2.6),
+        )
+
+    def _rows(self, fit: xr.DataTree) -> pd.DataFrame:
+        node = detail(fit)
+        posterior, names = node["posterior"], node["coefficient"].to_index()
+        draws = posterior["group_mean"].to_numpy().reshape(-1, len(names))
+        lower, upper = np.quantile(draws, (0.025, 0.975), axis=0)
+        columns = {
+            "link": node["link"].values,
+            "mean": draws.mean(axis=0),
+            "sd": draws.std(axis=0, ddof=1),
+            "lower": lower,
+            "upper": upper,
+            "p": 2 * np.minimum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0)),
+            "spread": posterior["group_sd"].mean(("chain", "draw")).to_series().reindex(names),
+            "rhat": node["group_mean_rhat"].values,
+            "ess": node["group_mean_ess"].values,
+        }
+        parameter = node["parameter"].values
+        return pd.DataFrame(columns, names)[np.isin(parameter, self.parameters or parameter)]

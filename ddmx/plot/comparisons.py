@@ -1,0 +1,162 @@
+"""Differences between models, and correlations over subjects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ddmx.errors import DdmxError, unknown
+from ddmx.plot import style
+
+
+def criteria_bars(
+    table: xr.Dataset,
+    criterion: str | None = None,
+    *,
+    colours: Sequence[str] = (style.BLUE,),
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw each model's difference in an information criterion. The best bar is outlined.
+
+    Parameters
+    ----------
+    table
+        The result of `ddmx.compare.information_criteria`.
+    criterion
+        ``"dic"``, ``"bic"`` or ``"aic"``. By default the first of these that the table has.
+    """
+    known = [name for name in ("dic", "bic", "aic") if f"delta_{name}" in table]
+    if not known:
+        raise DdmxError("Expected the result of ddmx.compare.information_criteria.")
+    if criterion not in (None, *known):
+        raise unknown("criterion", criterion, known)
+    criterion = criterion or known[0]
+    figure, ax = style.canvas(ax)
+    delta = table[f"delta_{criterion}"].to_numpy()
+    at, best = np.arange(len(delta)), delta == np.fmin.reduce(delta)
+    bars = ax.barh(at, delta, 0.7, color=colours, edgecolor=style.INK, lw=1.2 * best)
+    labels = [f"{value:.0f}".replace("-", "−") for value in np.round(delta) + 0.0]
+    ax.bar_label(bars, labels, padding=3, fontsize=style.SMALL)
+    ax.axvline(0, color=style.INK, lw=0.6)
+    ax.set_yticks(at, [style.literal(name, 18) for name in table["model"].values])
+    ax.yaxis.set_inverted(True)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.3)
+    ax.locator_params(axis="x", nbins=4)
+    style.describe(ax, f"Δ{criterion.upper()} (lower is better)")
+    return figure
+
+
+def scatter(
+    x: xr.DataArray,
+    y: xr.DataArray,
+    *,
+    line: bool = True,
+    origin: tuple[float, float] | None = None,
+    colour: str = style.BLUE,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw one measure of each subject against another. The arrays' names label the axes.
+
+    Parameters
+    ----------
+    x, y
+        On ``subject``, and on at most one more dimension, whose labels get a marker each.
+        With one marker, a black cross shows the mean ± SEM.
+    line
+        Whether to add the least-squares line of each marker's points.
+    origin
+        Where two reference lines cross.
+    """
+    figure, ax = style.canvas(ax)
+    style.describe(ax, x.name, y.name)
+    x, y = xr.broadcast(*xr.align(x, y))
+    others = [dim for dim in x.dims if dim != "subject"]
+    if len(others) > 1 or "subject" not in x.dims:
+        raise DdmxError(f"Expected arrays on subject and at most one more dimension; got {x.dims}.")
+    if origin is not None:
+        ax.axvline(origin[0], color=style.FAINT, lw=0.6, zorder=0)
+        ax.axhline(origin[1], color=style.FAINT, lw=0.6, zorder=0)
+    series = np.stack([np.atleast_2d(a.transpose(*others, "subject")) for a in (x, y)], axis=1)
+    handles = []
+    for index, points in enumerate(series):
+        points = points[:, np.isfinite(points).all(axis=0)]
+        ink = style.colour(index) if others else colour
+        handles += ax.plot(*points, style.marker(index), color=ink, ms=4.5, mec="white", mew=0.4)
+        if line and np.unique(points[0]).size > 1:
+            ends = points[0].min(), points[0].max()
+            fitted = np.polynomial.Polynomial.fit(points[0], points[1], 1)
+            ax.plot(ends, fitted(np.array(ends)), color=ink if others else style.INK, lw=1)
+        if not others and points.shape[1] > 1:
+            x_sem, y_sem = points.std(axis=1, ddof=1) / np.sqrt(points.shape[1])
+            ax.errorbar(*points.mean(axis=1), yerr=y_sem, xerr=x_sem, color=style.INK, lw=1.8)
+    ax.locator_params(nbins=5)
+    if others:
+        labels, title = x[others[0]].values, style.literal(others[0])
+        style.legend(
+            ax, handles, labels, title=title, loc="best", handletextpad=0, labelspacing=0.2
+        )
+    return figure
+
+
+def forest(
+    correlations: xr.Dataset,
+    *,
+    mean: bool = True,
+    colour: str = style.BLUE,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw correlations with their intervals, a row each.
+
+    Parameters
+    ----------
+    correlations
+        ``r``, ``lower`` and ``upper`` along one dimension, whose labels name the rows.
+    mean
+        Whether a last row shows the unweighted mean as a diamond.
+    """
+    r = correlations["r"]
+    if r.ndim != 1:
+        raise DdmxError(f"Expected correlations along one dimension; got {r.dims}.")
+    figure, ax = style.canvas(ax)
+    at, labels = np.arange(r.size), [style.literal(name, 26) for name in r[r.dims[0]].values]
+    ax.axvline(0, color=style.INK, lw=0.6)
+    ax.hlines(at, correlations["lower"], correlations["upper"], color=colour, lw=1.5)
+    ax.plot(r, at, "s", color=colour, ms=6)
+    if mean:
+        ax.plot(r.mean(), r.size, "D", color=style.INK, ms=6)
+        labels.append("Mean")
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set(xlim=(-1, 1), ylim=(len(labels) - 0.5, -0.5), xticks=(-1, -0.5, 0, 0.5, 1))
+    style.describe(ax, "Correlation, with 95% interval")
+    return figure
+
+
+def strip(
+    values: xr.DataArray, reference: float | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """Draw each subject's value as a dot, and the mean as a triangle.
+
+    ``values`` lies on ``subject``, and on at most one more dimension, whose labels name the rows.
+    """
+    others = [dim for dim in values.dims if dim != "subject"]
+    if len(others) > 1 or "subject" not in values.dims:
+        raise DdmxError(f"Expected values on subject and one more dimension; got {values.dims}.")
+    figure, ax = style.canvas(ax)
+    if reference is not None:
+        ax.axvline(reference, color=style.FAINT, lw=0.8)
+    rows = np.atleast_2d(values.transpose(*others, "subject"))
+    for at, row in enumerate(rows):
+        row = np.sort(row[np.isfinite(row)])
+        # Neighbours in rank alternate between three heights, so that close values stay visible.
+        heights = at + 0.13 * (np.arange(row.size) % 3 - 1)
+        ax.plot(row, heights, "o", color=style.GREY, ms=4.5, mec="white", mew=0.4)
+        if row.size:
+            ax.plot(row.mean(), at - 0.33, "v", color=style.BLUE, ms=7)
+    labels = values[others[0]].values if others else [""]
+    ax.set_yticks(range(len(rows)), [style.literal(name, 26) for name in labels])
+    ax.set_ylim(len(rows) - 0.6, -0.6)
+    style.describe(ax, values.name)
+    return figure

@@ -1,0 +1,180 @@
+"""Observed choices and response times against a model's predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter
+
+from ddmx.arrays import Floats
+from ddmx.data.cells import label
+from ddmx.errors import DdmxError
+from ddmx.plot import style
+from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
+
+FEWEST_FOR_QUANTILES = 5
+
+
+def rt_distributions(
+    trials: xr.Dataset,
+    predicted: xr.Dataset | None = None,
+    by: Sequence[str] | str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw RT histograms under predicted densities: upper responses above zero, lower below.
+
+    Parameters
+    ----------
+    trials
+        The observed trials. Subjects are pooled.
+    predicted
+        The result of `ddmx.predict` or `ddmx.simulate`.
+    by
+        The columns whose combinations get a colour each. By default the sign of the stimulus.
+    """
+    figure, ax = style.canvas(ax)
+    columns, edges = _columns(by, trials, predicted), _edges(trials)
+    observed = pool(trials, columns, edges=edges, sign=by is None)
+    colours = {name: style.colour(i) for i, name in enumerate(observed["condition"].to_numpy())}
+    for name, density in zip(colours, observed["density"].to_numpy(), strict=True):
+        lower, upper = density
+        ax.stairs(upper, edges, baseline=-lower, fill=True, color=colours[name], alpha=0.3, lw=0)
+    if predicted is not None:
+        model = pool(predicted, columns, edges=np.linspace(*edges[[0, -1]], 81), sign=by is None)
+        for name, density in zip(model["condition"].values, model["density"].values, strict=True):
+            line = {"color": colours.get(name, style.GREY), "lw": 1.2}
+            ax.plot(model["time"], density.T * RESPONSES, **line)
+    ax.axhline(0, color=style.INK, lw=0.6)
+    ax.set_xlim(edges[0], edges[-1])
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):.3g}"))
+    style.describe(ax, "Response time (s)", "Density (lower | upper)")
+    if columns:
+        handles = [Patch(color=colour, alpha=0.6, lw=0) for colour in colours.values()]
+        style.legend(ax, handles, colours, loc="upper right", handlelength=1, borderaxespad=0)
+    return figure
+
+
+def quantile_probability(
+    trials: xr.Dataset,
+    predicted: xr.Dataset | None = None,
+    by: Sequence[str] | str | None = None,
+    *,
+    quantiles: Sequence[float] = QUANTILES,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the RT quantiles of each response in each condition against its probability.
+
+    Each observed quantile (filled) is joined to its prediction (open). Responses with fewer than
+    five trials are left out. The arguments are those of `rt_distributions`, except that every
+    level of the stimulus is a condition by default.
+    """
+    figure, ax = style.canvas(ax)
+    columns = _columns(by, trials, predicted)
+    observed = pool(trials, columns, quantiles=quantiles)
+    shown = observed["n"].to_numpy() >= FEWEST_FOR_QUANTILES
+    points = [_points(observed, shown)]
+    if predicted is not None:
+        model = pool(predicted, columns, quantiles=quantiles)
+        points.append(_points(model.reindex(condition=observed["condition"]), shown))
+        links = np.stack([*points, np.full_like(points[0], np.nan)], axis=-1).reshape(2, -1)
+        ax.plot(*links, color=style.FAINT, lw=0.8)
+    for q in range(len(quantiles)):
+        look = {"ls": "", "color": style.colour(q), "marker": style.marker(q)}
+        ax.plot(*points[0][..., q], ms=3.5, **look)
+        for x, y in points[1:]:
+            ax.plot(x[:, q], y[:, q], ms=6, mfc="none", mew=0.8, **look)
+    ax.set_xlim(-0.04, 1.04)
+    listed = ", ".join(f"{q:g}" for q in quantiles)
+    style.describe(ax, "Probability of the response", f"RT (s) at quantiles\n{listed}")
+    return figure
+
+
+def psychometric(
+    trials: xr.Dataset,
+    predicted: xr.Dataset | None = None,
+    x: str = "stimulus",
+    by: str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the share of upper responses at each level of ``x``: data as points, model as lines.
+
+    ``by`` names a column that gets a curve for each level. Subjects are pooled. ``predicted`` is
+    the result of `ddmx.simulate`, or of `ddmx.predict` split by these columns.
+    """
+    figure, ax = style.canvas(ax)
+    ax.axhline(0.5, color=style.FAINT, lw=0.6)
+    _curves(ax, trials, predicted, x, by, "upper")
+    ax.set_ylim(-0.03, 1.03)
+    style.describe(ax, x, "P(upper response)")
+    return figure
+
+
+def chronometric(
+    trials: xr.Dataset,
+    predicted: xr.Dataset | None = None,
+    x: str = "stimulus",
+    by: str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the mean RT at each level of ``x``. The arguments are those of `psychometric`."""
+    figure, ax = style.canvas(ax)
+    _curves(ax, trials, predicted, x, by, "rt")
+    style.describe(ax, x, "Mean RT (s)")
+    return figure
+
+
+def _columns(
+    by: Sequence[str] | str | None, trials: xr.Dataset, predicted: xr.Dataset | None
+) -> list[str]:
+    if by is None:
+        return ["stimulus"] * (
+            "stimulus" in trials and (predicted is None or "stimulus" in predicted)
+        )
+    return [by] if isinstance(by, str) else list(by)
+
+
+def _edges(trials: xr.Dataset) -> Floats:
+    """Return bins that cover nearly all RTs, and are fewer for fewer trials."""
+    rt = trials["rt"].to_numpy()
+    rt = rt[np.isfinite(rt)]
+    if not rt.size:
+        raise DdmxError("There is no answered trial to draw.")
+    return np.linspace(0, 1.1 * np.quantile(rt, 0.99), int(np.clip(np.sqrt(rt.size), 12, 50)))
+
+
+def _points(pooled: xr.Dataset, shown: np.ndarray) -> Floats:
+    """Return x and y by shown response and quantile."""
+    rt = pooled["rt_quantile"].to_numpy()[shown]
+    return np.array(np.broadcast_arrays(pooled["probability"].to_numpy()[shown][:, None], rt))
+
+
+def _curves(
+    ax: Axes, trials: xr.Dataset, predicted: xr.Dataset | None, x: str, by: str | None, y: str
+) -> None:
+    handles: dict[object, Line2D] = {}
+    for source, is_data in ((trials, True), (predicted, False)):
+        if source is None:
+            continue
+        pooled = pool(source, [x, by] if by else [x])
+        if y == "rt":
+            values = (pooled["mean_rt"] * pooled["probability"]).sum("response").to_numpy()
+        else:
+            values = pooled["probability"].sel(response=1).to_numpy()
+        at = pooled[x].to_numpy()
+        at = np.array([style.literal(text) for text in at]) if at.dtype.kind == "U" else at
+        series = pooled[by].to_numpy() if by else np.zeros(len(at))
+        for i, level in enumerate(np.unique(series)):
+            look = {"ls": "", "marker": style.marker(i), "ms": 4} if is_data else {"lw": 1.2}
+            chosen = series == level
+            (line,) = ax.plot(at[chosen], values[chosen], color=style.colour(i), **look)
+            handles.setdefault(level, line)
+    if by:
+        labels = [f"{by}={label(level)}" for level in handles]
+        style.legend(ax, list(handles.values()), labels, handlelength=1)
