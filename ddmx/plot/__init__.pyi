@@ -5,6 +5,10 @@ from .comparisons import criteria_bars as criteria_bars
 from .comparisons import forest as forest
 from .comparisons import scatter as scatter
 from .comparisons import strip as strip
+from .dynamics import mean_drift as mean_drift
+from .dynamics import peak_drift as peak_drift
+from .dynamics import potentials as potentials
+from .dynamics import trajectories as trajectories
 from .fit import chronometric as chronometric
 from .fit import psychometric as psychometric
 from .fit import quantile_probability as quantile_probability

@@ -1,0 +1,135 @@
+"""Potentials, trajectories and drifts at declared values, which need no fit."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+import ddmx
+from ddmx.errors import DdmxError
+from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
+from ddmx.experiments.drawing import grids
+from ddmx.experiments.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_STEPS = 600
+_DEFINITIONS = {"uniform": "mean over starts", "equation4": "Equation 4 as printed"}
+
+
+@register_analysis("dynamics")
+class Dynamics(Analysis):
+    """Potentials and trajectories.
+
+    Parameters
+    ----------
+    model, parameters
+        A name from `ddmx models`, and its values. ``t0`` is not needed.
+    vary
+        For each parameter, the values whose potentials share a panel.
+    paths
+        The number of trajectories, whose starts are spread evenly between the bounds.
+    duration
+        How many seconds they cover.
+    """
+
+    uses_fits = False
+
+    model: str
+    parameters: dict[str, float]
+    vary: dict[str, Annotated[list[float], Field(min_length=1, max_length=4)]] = Field(
+        default_factory=dict
+    )
+    paths: int = Field(12, ge=1, le=200)
+    duration: float = Field(2.0, gt=0, allow_inf_nan=False)
+
+    def check(self, study: Study) -> None:
+        for name in (None, *self.vary):
+            self._potentials(name)
+
+    def run(self, study: Study) -> Iterator[Item]:
+        states = self._potential({})["x"].to_numpy()
+        starts = np.interp((np.arange(self.paths) + 0.5) / self.paths, [0, 1], states[[0, -1]])
+
+        def potentials(name: str | None, ax: "Axes") -> str:
+            ddmx.plot.potentials(self._potentials(name), ax=ax)
+            return f"Varying {name}" if name else ""
+
+        def paths(noisy: bool, ax: "Axes") -> str:
+            timing = {"duration": self.duration, "dt": self.duration / _STEPS}
+            options = {"noisy": noisy, "seed": study.seed, **timing, **self.parameters}
+            ddmx.plot.trajectories(ddmx.theory.trajectories(self.model, starts, **options), ax=ax)
+            return "With noise" if noisy else "Without noise"
+
+        setting = f"{self.model} with {_listed(self.parameters)}."
+        caption = f"{setting} The state rolls downhill, and each curve ends at its bounds."
+        names = list(self.vary) or [None]
+        yield from grids("Potentials", names, potentials, name="potentials", caption=caption)
+        caption = f"{setting} Blue paths end at the upper bound, red at the lower, grey at neither."
+        yield from grids("Trajectories", [False, True], paths, name="paths", caption=caption)
+
+    def _potential(self, changes: dict[str, float]) -> xr.DataArray:
+        return ddmx.theory.potential(self.model, None, 0.0, **self.parameters | changes)
+
+    def _potentials(self, name: str | None) -> xr.DataArray | dict[str, xr.DataArray]:
+        if name is None:
+            return self._potential({})
+        return {_listed({name: x}): self._potential({name: x}) for x in self.vary[name]}
+
+
+@register_analysis("mean_drift")
+class MeanDrift(Analysis):
+    """Peak and mean drift of the nl-DDM.
+
+    Parameters
+    ----------
+    a, k, repeller
+        The nl-DDM's values. The mean drift is drawn for every repeller, and up to twice this ``a``.
+    definitions
+        Those of `ddmx.theory.mean_drift` to draw.
+    """
+
+    uses_fits = False
+
+    a: float
+    k: float
+    repeller: float
+    definitions: list[Literal["uniform", "equation4"]] = Field(default=["uniform"], min_length=1)
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {"a": self.a, "k": self.k, "repeller": self.repeller}
+
+    def check(self, study: Study) -> None:
+        if not np.isfinite(ddmx.theory.mean_drift(self.a, self.k, self.repeller)):
+            raise DdmxError(f"The values must be numbers; got {_listed(self.values)}.")
+
+    def run(self, study: Study) -> Iterator[Item]:
+        figure, (first, *others) = ddmx.plot.panels(3)
+        starts = _axis("x", -self.a / 2, self.a / 2)
+        ddmx.plot.peak_drift(ddmx.theory.peak_drift(starts, **self.values), ax=first)
+        sweeps = _axis("repeller", -1, 1), _axis("a", self.a / 100, 2 * self.a)
+        for sweep, ax in zip(sweeps, others, strict=True):
+            values = self.values | {str(sweep.name): sweep}
+            curves = {
+                _DEFINITIONS[name]: ddmx.theory.mean_drift(**values, definition=name)
+                for name in self.definitions
+            }
+            ddmx.plot.mean_drift(curves, ax=ax)
+        caption = (
+            f"nlddm with {_listed(self.values)}. The peak drift is the strongest drift along the "
+            "noiseless path from a start; it jumps at the repeller."
+        )
+        yield Figure("Peak and mean drift", figure, caption=caption)
+
+
+def _axis(name: str, low: float, high: float) -> xr.DataArray:
+    values = np.linspace(low, high, _STEPS)
+    return xr.DataArray(values, {name: values}, name=name)
+
+
+def _listed(values: dict[str, float]) -> str:
+    return ", ".join(f"{name} = {value:g}" for name, value in values.items())
