@@ -102,8 +102,8 @@ def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
         faults += [name for name in small.roles if not _contains(large, small, name, frame)]
     if faults:
         raise DdmxError(
-            f"{null!r} is not a special case of {full!r}: see {', '.join(faults)}. Name the smaller "
-            "model first, or compare them with information_criteria."
+            f"{null!r} is not a special case of {full!r}: see {', '.join(faults)}. Name the "
+            "smaller model first, or compare them with information_criteria."
         )
     edges = []
     for name, role in large.roles.items():

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.arrays import Bools
 from ddmx.data import coding
 from ddmx.data.cells import as_numbers, as_text, find_column, fold, is_numeric, require_column, tidy
-from ddmx.data.filters import Sieve
+from ddmx.data.filters import Sieve, split_rules
 from ddmx.data.history import lag_columns
 from ddmx.data.ledger import describe_mapping, record
 from ddmx.data.options import ReadOptions
@@ -21,6 +22,7 @@ SUBJECT_NAMES = (
     *("participant", "participant_id"),
 )
 _LISTED_COLUMNS = 5
+_MOST_LEVELS = 20
 
 
 class Assembly:
@@ -40,26 +42,36 @@ class Assembly:
     def run(self) -> xr.Dataset:
         """Return the trials."""
         view = self.frame.assign(**{**self.raw, self.sources["rt"]: self.rt, "rt": self.rt})
-        view = view.drop(columns={self.sources["rt"]} - {"rt"})
+        view.attrs["rt"] = self.sources["rt"]
         self._remove_other_rows(view)
         trial_rows = self.sieve.kept
-        self.sieve.keep(view, self.options.keep)
-        self.sieve.drop(view, self.options.drop)
+        # Filters on columns that do not exist yet, such as history, wait until they do.
+        keep, keep_later = split_rules(self.options.keep, view, whole=False)
+        drop, drop_later = split_rules(self.options.drop, view, whole=True)
+        self.sieve.keep(view, keep)
+        self.sieve.drop(view, drop)
         self._remove_incomplete()
         self.sieve.require_rows()
         coded, mapping = self._code()
         frame = pd.DataFrame(coded | self._other_columns(coded), copy=False)
-        self._note_missing(frame)
-        if self.options.history is not None:
-            rows = frame[trial_rows]
-            files = rows.index.get_level_values(0).to_numpy()
-            frame = rows.assign(**lag_columns(rows, self.options.history, files))
-            frame = frame[self.sieve.kept[trial_rows]]
-        elif not self.sieve.kept.all():
-            frame = frame[self.sieve.kept]
-        trials = from_frame(self._retyped(frame))
+        lagged = self._history(frame, trial_rows)
+        view = view.assign(**{name: frame[name] for name in frame if name not in view} | lagged)
+        self.sieve.keep(view, keep_later)
+        self.sieve.drop(view, drop_later)
+        self.sieve.require_rows()
+        frame = frame.assign(**lagged).reset_index(drop=True)
+        frame = self._retyped(frame if self.sieve.kept.all() else frame[self.sieve.kept])
+        self.notes += _cautions(frame.drop(columns=list(lagged)))
         counts = dict(self.sieve.counts)
-        return record(trials, exclusions=counts, response_mapping=mapping, notes=self.notes)
+        return record(
+            from_frame(frame), exclusions=counts, response_mapping=mapping, notes=self.notes
+        )
+
+    def _history(self, frame: pd.DataFrame, trial_rows: Bools) -> dict[str, pd.Series]:
+        if self.options.history is None:
+            return {}
+        rows = frame[trial_rows]
+        return lag_columns(rows, self.options.history, rows.index.get_level_values(0).to_numpy())
 
     def _find_roles(self) -> dict[str, str]:
         """Return the file's column for each role that it fills."""
@@ -77,6 +89,8 @@ class Assembly:
                     f"There is no column {role!r}. Say which holds it with {role}=<name>, or name "
                     f"a headerless file's `columns`. The columns are: {', '.join(self.frame)}."
                 )
+        for name in found.values():
+            self.table.require_everywhere(name)
         if "subject" not in found and self.options.subject is None:
             likely = [n for n in self.frame if re.search("subj|partic|^(id|pp|pid|sub)$", fold(n))]
             if likely:
@@ -93,8 +107,11 @@ class Assembly:
         return self.raw["response"]
 
     def _remove_other_rows(self, view: pd.DataFrame) -> None:
-        sieve, filled = self.sieve, self.frame.notna().to_numpy().sum(axis=1)
-        sieve.remove(filled == 0, "empty row")
+        sieve, own = self.sieve, self.frame.drop(columns=list(self.table.from_paths))
+        filled, wide = own.notna().to_numpy().sum(axis=1), own.shape[1] > 2
+        sieve.remove((filled == 0) & wide, "empty row")
+        if self.table.files and not is_numeric(first := own.iloc[:, 0]):
+            sieve.remove(first.str.startswith("#") & self.rt.isna(), "comment")
         header = self.raw["rt"]
         if not is_numeric(header):
             sieve.remove(header == header.name, "repeated header")
@@ -103,8 +120,10 @@ class Assembly:
         if "stimulus" in self.raw:
             sieve.remove(blank & self.raw["stimulus"].isna(), "no stimulus, response or RT")
         sieve.remove(self.subject.isna(), "no subject")
-        if self.frame.shape[1] > 3 and self.table.files:
-            sieve.remove(blank & (filled == 1), "a single filled cell")
+        if wide and self.table.files and not is_numeric(first):
+            alone = blank & (filled == 1) & first.notna()
+            if alone.any():
+                sieve.remove(alone & ~first.isin(first[filled > 1].unique()), "a line of text")
 
     def _remove_incomplete(self) -> None:
         sieve, response = self.sieve, self.raw["response"]
@@ -170,24 +189,32 @@ class Assembly:
             others[new] = self.frame[name]
         return others
 
-    def _note_missing(self, frame: pd.DataFrame) -> None:
-        """Count the gaps in the columns that could be conditions."""
-        gaps = []
-        for name in frame.columns.drop(["subject", "rt", "response", "omitted"]):
-            column = frame[name]
-            count = int((column.isna().to_numpy() & self.sieve.kept).sum())
-            if 0 < count < self.sieve.kept.sum() and column.nunique() <= 20:
-                gaps.append(f"{name} ({count:,})")
-        if gaps:
-            shown = ", ".join(gaps[:_LISTED_COLUMNS]) + ", ..." * (len(gaps) > _LISTED_COLUMNS)
-            self.notes.append(f"Kept with a missing value in: {shown}")
-
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
-        frame = frame.reset_index(drop=True)
         frame["subject"] = coding.code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.sieve.counts else ():
             if fold(name) not in ids:
                 frame[name] = tidy(frame[name], self.options.decimal)
         return frame
+
+
+def _cautions(frame: pd.DataFrame) -> list[str]:
+    """Point out gaps in columns that could be conditions, and stimuli that seem reversed."""
+    notes, gaps = [], []
+    for name in frame.columns.drop(["subject", "rt", "response", "omitted"]):
+        count = int(frame[name].isna().sum())
+        if 0 < count < len(frame) and frame[name].nunique() <= _MOST_LEVELS:
+            gaps.append(f"{name} ({count:,})")
+    if gaps:
+        shown = ", ".join(gaps[:_LISTED_COLUMNS]) + ", ..." * (len(gaps) > _LISTED_COLUMNS)
+        notes.append(f"Kept with a missing value in: {shown}")
+    if "stimulus" in frame:
+        sides = frame["stimulus"] * frame["response"]
+        agree, oppose = int((sides > 0).sum()), int((sides < 0).sum())
+        if oppose - agree > 4 * (oppose + agree) ** 0.5:
+            notes.append(
+                f"Only {agree / (agree + oppose):.0%} of responses agree with the stimulus: "
+                "check `upper` and `stimulus_upper`"
+            )
+    return notes

@@ -17,6 +17,7 @@ MISSING_WORDS = (
 )
 _POINT = r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
 _COMMA = r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?"
+_SPACED_THOUSANDS = "([0-9])[ \u00a0\u202f'’]([0-9]{3})"
 _WORDS = {"true": "1", "false": "0"}
 
 
@@ -55,7 +56,13 @@ def as_numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
     """
     if is_numeric(column):
         return column.astype(float)
-    text = column.str.replace("−", "-").replace(r"(?<=\d)[ \u00a0\u202f'](?=\d{3})", "")
+    codes, values = pd.factorize(column)
+    numbers = _parse(pd.Series(values, dtype="str"), decimal).to_numpy()
+    return pd.Series(np.append(numbers, np.nan)[codes], index=column.index, name=column.name)
+
+
+def _parse(text: pd.Series, decimal: str | None) -> pd.Series:
+    text = text.str.replace("−", "-").str.replace(_SPACED_THOUSANDS, r"\1\2", regex=True)
     text = text.str.lower().replace(_WORDS)
     point = _read(text, _POINT, ",") if decimal != "," else None
     if point is not None and (decimal == "." or not text.str.contains(",", regex=False).any()):
@@ -78,11 +85,8 @@ def tidy(column: pd.Series, decimal: str | None = None) -> pd.Series:
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
     text = as_text(column)
-    codes, values = pd.factorize(text)
-    numbers = as_numbers(pd.Series(values, dtype="str"), decimal).to_numpy()
-    if np.isnan(numbers).any():
-        return text
-    return pd.Series(np.append(numbers, np.nan)[codes], index=column.index, name=column.name)
+    numbers = as_numbers(text, decimal)
+    return numbers if numbers.count() == text.count() else text
 
 
 def matches(column: pd.Series, codes: Sequence[Any]) -> Bools:
@@ -91,7 +95,9 @@ def matches(column: pd.Series, codes: Sequence[Any]) -> Bools:
     if is_numeric(column):
         return column.isin(as_numbers(text).dropna()).to_numpy()
     found = column.isin(text).to_numpy()
-    if numbers := [code for code in codes if not isinstance(code, str)]:
+    # The number 7 stands for "007" or "7.0" only where no cell reads "7".
+    spelt = set(column[found].unique())
+    if numbers := [c for c in codes if not isinstance(c, str) and label(c) not in spelt]:
         found = found | as_numbers(column).isin(numbers).to_numpy()
     return found
 

@@ -71,17 +71,19 @@ def check_rts(
         'Say what an RT of zero or less means: negative_rt="lower" (the lower bound), "omitted" '
         '(no response) or "drop" (an early response), or list the code in `missing`.',
     )
+    coded = rt.isin(_SENTINELS)
+    if coded.any() and rt[~coded].median() < _SLOWEST_WITHOUT_UNIT:
+        refuse(column, coded, locate, "That looks like a code for a missing value: see `missing`.")
     _check_unit(column, rt, subject, options.rt_unit)
-    refuse(
-        column,
-        rt.isin(_SENTINELS),
-        locate,
-        "That looks like a code for a missing value. List it in `missing`.",
-    )
+    if options.rt_unit == "ms" and options.decimal is None:
+        fractional = (rt * 1000).round(6) % 1 != 0
+        if (rt[fractional] < 0.01).all():
+            problem = "Among whole milliseconds, its mark may separate thousands. Give `decimal`."
+            refuse(column, fractional, locate, problem)
 
 
 def _check_unit(column: pd.Series, rt: pd.Series, subject: pd.Series, unit: str | None) -> None:
-    medians = rt.mask(rt.isin(_SENTINELS) & (rt.median() < 20)).groupby(subject.array).median()
+    medians = rt.groupby(subject.array).median()
     slow = medians > (SLOWEST_RT if unit else _SLOWEST_WITHOUT_UNIT)
     wrong = slow | ((medians < _FASTEST_MEDIAN) & (unit == "ms"))
     if wrong.any():
@@ -124,7 +126,9 @@ def code_responses(
 
 
 def _by_frequency(column: pd.Series) -> pd.Series:
-    return pd.Series(column.value_counts().index)
+    """Return the codes from the commonest to the rarest, with 0 and 1 first among equals."""
+    counts = column.value_counts().sort_index(key=lambda codes: ~codes.isin([0, 1]), kind="stable")
+    return pd.Series(counts.sort_values(ascending=False, kind="stable").index)
 
 
 def _listed(codes: pd.Series) -> str:
@@ -167,7 +171,10 @@ def code_stimuli(
         if numbers.isin([0, 1]).all():
             upper, lower = [1], [0]
         elif np.isfinite(numbers).all() and (numbers < 0).any():
-            return as_numbers(column, options.decimal), {}
+            signed = as_numbers(column, options.decimal)
+            if responses == {"-1": 1, "1": -1}:
+                return 0 - signed, {"negative": 1, "positive": -1}
+            return signed, {}
         else:
             return None
     if seen.empty:

@@ -2,7 +2,8 @@
 
 import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -11,7 +12,15 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data.cells import as_numbers, as_text, label, matches, require_column
+from ddmx.data.cells import (
+    as_numbers,
+    as_text,
+    find_column,
+    is_numeric,
+    label,
+    matches,
+    require_column,
+)
 from ddmx.data.ledger import exclusions, record
 from ddmx.data.options import Filter, as_list
 from ddmx.data.trials import as_trials, from_frame, to_frame
@@ -62,6 +71,15 @@ class Sieve:
             raise DdmxError(f"No trials are left ({reasons or 'the table has no rows'}).")
 
 
+def split_rules(
+    rules: Filter, columns: Iterable[str], whole: bool
+) -> tuple[list[Mapping[str, Any]], list[Mapping[str, Any]]]:
+    """Return the rules on ``columns``, and the others. Conditions part unless ``whole``."""
+    parts = _rules(rules) if whole else [{k: v} for r in _rules(rules) for k, v in r.items()]
+    ready = [all(find_column(columns, name) for name in rule) for rule in parts]
+    return list(compress(parts, ready)), [r for r, ok in zip(parts, ready, strict=True) if not ok]
+
+
 def _rules(rules: Filter) -> list[Mapping[str, Any]]:
     listed = as_list(rules)
     if not all(isinstance(rule, Mapping) for rule in listed):
@@ -73,14 +91,14 @@ def _evaluate(frame: pd.DataFrame, name: str, test: Any, unanswered: bool) -> tu
     """Return the rows that pass, and the test in words.
 
     ``unanswered`` is what a comparison on ``rt`` gives where there is no RT: a cut on RT never
-    removes an omission.
+    removes an omission. ``frame.attrs["rt"]`` may hold another name of that column.
     """
     name = require_column(frame, name)
     column = frame[name]
     passed, words = np.ones(len(frame), dtype=bool), []
     for key, value in (test if isinstance(test, Mapping) else {"eq": test}).items():
         result, phrase = _compare(column, key, value)
-        if name == "rt" and key in _ORDER:
+        if name in ("rt", frame.attrs.get("rt")) and key in _ORDER:
             if np.isfinite(value) and value > SLOWEST_RT:
                 raise DdmxError(f"Filters on rt are in seconds; {value} looks like milliseconds.")
             result = np.where(column.isna(), unanswered, result)
@@ -97,6 +115,10 @@ def _compare(column: pd.Series, key: str, value: Any) -> tuple[Any, str]:
         return compare(as_numbers(column), value), f"{symbol} {label(value)}"
     if key in ("eq", "in", "ne", "not_in"):
         codes = as_list(value)
+        if is_numeric(column) and any(str(code).lstrip()[:1] in tuple("<>=!") for code in codes):
+            raise DdmxError(
+                f"Write a comparison as {{'gt': 0.25}} (gt, ge, lt, le), not {value!r}."
+            )
         found, shown = matches(column, codes), " or ".join(map(label, codes))
         return (found, f"= {shown}") if key in ("eq", "in") else (~found, f"!= {shown}")
     if key == "contains":
@@ -129,8 +151,9 @@ def select(
     frame = to_frame(trials)
     sieve = Sieve(len(frame))
     sieve.counts.update(exclusions(trials))
-    sieve.keep(frame, [*_rules(keep or {}), equal])
-    sieve.drop(frame, drop or {})
+    view = frame.assign(trial=frame.get("trial_number", frame["trial"]))
+    sieve.keep(view, [*_rules(keep or {}), equal])
+    sieve.drop(view, drop or {})
     sieve.require_rows()
     selected = from_frame(frame[sieve.kept].drop(columns="trial"), like=trials)
     return record(selected, exclusions=dict(sieve.counts))

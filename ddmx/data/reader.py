@@ -14,9 +14,10 @@ from ddmx.data.ledger import remarks, response_mapping, summary
 from ddmx.data.options import ReadOptions, TableOptions
 from ddmx.data.recodes import recode
 from ddmx.data.sources import Source, Table, gather
+from ddmx.data.trials import to_frame
 
 
-def read_trials(source: Source, **options: Any) -> xr.Dataset:
+def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     """Read and validate trials.
 
     Parameters
@@ -63,6 +64,8 @@ def read_trials(source: Source, **options: Any) -> xr.Dataset:
         or -1, ``omitted``, and the other columns by name.
     """
     parsed = ReadOptions.parse(options)
+    if isinstance(source, xr.Dataset):
+        source = to_frame(source).drop(columns="trial")
     subjects = [parsed.subject] if parsed.subject else SUBJECT_NAMES
     landmarks = [parsed.rt or "rt", parsed.response or "response"]
     trials = Assembly(_load(source, parsed, landmarks, subjects), parsed).run()
@@ -104,7 +107,6 @@ def _load(
         elif isinstance(missing, dict):
             frame[name] = frame[name].mask(matches(frame[name], codes))
     for name, rule in options.recode.items():
-        frame[(rule.source is None and find_column(frame, name)) or name] = recode(
-            frame, name, rule
-        )
+        column = recode(frame, name, rule, verbatim=fold(name) in ids)
+        frame[name if rule.source else require_column(frame, name)] = column
     return table

@@ -10,13 +10,15 @@ from ddmx.data.options import Recode
 from ddmx.errors import DdmxError
 
 
-def recode(frame: pd.DataFrame, name: str, rule: Recode) -> pd.Series:
-    """Return the column ``name`` as ``rule`` makes it."""
+def recode(frame: pd.DataFrame, name: str, rule: Recode, verbatim: bool) -> pd.Series:
+    """Return the column ``name`` as ``rule`` makes it. ``verbatim`` text stays text."""
     column = frame[require_column(frame, rule.source or name)]
     if rule.extract is not None:
         column = _extract(column, rule.extract)
     if rule.map is not None or rule.default is not None:
         column = _map(column, rule)
+    if (rule.extract, rule.map, rule.default) != (None, None, None) and not verbatim:
+        column = tidy(column)
     if rule.equals is not None:
         left, right = as_text(column), as_text(frame[require_column(frame, rule.equals)])
         column = (left == right).astype(float).where(left.notna() & right.notna())
@@ -47,7 +49,7 @@ def _numbers(column: pd.Series) -> pd.Series:
 
 def _extract(column: pd.Series, pattern: str) -> pd.Series:
     try:
-        return as_text(column).str.extract(pattern).iloc[:, 0].rename(column.name).pipe(tidy)
+        return as_text(column).str.extract(pattern).iloc[:, 0].rename(column.name)
     except (re.error, ValueError) as error:
         raise DdmxError(
             f"`extract` needs a regular expression with a group, not {pattern!r}: {error}."
@@ -60,4 +62,4 @@ def _map(column: pd.Series, rule: Recode) -> pd.Series:
         result = result.mask(result.notna(), label(rule.default))
     for old, new in (rule.map or {}).items():
         result = result.mask(column.isna() if old == "" else matches(column, [old]), label(new))
-    return tidy(result)
+    return result

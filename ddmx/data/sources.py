@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ddmx.data.cells import find_column
+from ddmx.data.cells import find_column, fold, is_numeric, tidy
 from ddmx.data.options import TableOptions
 from ddmx.data.tables import number_rows, read_file
 from ddmx.errors import DdmxError
@@ -22,10 +22,20 @@ _BIDS = {"subject": "sub", "session": "ses", "run": "run"}
 
 @dataclass
 class Table:
-    """Rows indexed by (file, row number), and the files that they came from."""
+    """Rows indexed by (file, row number), each file's columns, and the columns made from paths."""
 
     frame: pd.DataFrame
     files: list[Path]
+    headers: list[list[str]]
+    from_paths: set[str]
+
+    def require_everywhere(self, name: str) -> None:
+        """Refuse a set of files of which only some have this column."""
+        for path, header in zip(self.files, self.headers, strict=False):
+            if name not in header and any(name in other for other in self.headers):
+                raise DdmxError(
+                    f"{path} has no column {name!r}. Leave it out or rename its column."
+                )
 
     def locate(self, key: tuple[int, int]) -> str:
         """Say where the row with this index is."""
@@ -107,21 +117,35 @@ def gather(
     """Read all of ``source``. ``subjects`` are the names that its subject column may have."""
     files = source_files(source)
     frames = [_clean_names(number_rows(source))] if isinstance(source, pd.DataFrame) else []
+    from_paths: set[str] = set()
     for path, fields in files.items():
         frame = _clean_names(read_file(path, options, landmarks, subjects), f" of {path}")
-        frame = frame.dropna(how="all") if fields else frame
-        if frames:
-            spelling = {name: find_column(frames[0], name) or name for name in frame}
-            frame = frame.rename(columns=lambda n, to=spelling, f=frame: n if to[n] in f else to[n])
-        named = "{subject}" in str(source)
+        if len(files) > 1:
+            frame = _conform(frame, frames[0] if frames else frame, options, subjects)
         for name, value in fields.items():
             present = find_column(frame, *(subjects if name == "subject" else [name]))
-            if present is None or (named and name == "subject"):
-                frame = frame.rename(columns={present: f"{present}_original"}) if present else frame
+            if present and name == "subject" and "{subject}" in str(source):
+                frame, present = frame.rename(columns={present: f"{present}_original"}), None
+            if present is None:
                 frame = frame.assign(**{name: value})
+                from_paths.add(name)
         frames.append(frame)
     check_limit("trials", sum(map(len, frames)), "Read fewer files at a time.")
-    return Table(pd.concat(frames, keys=range(len(frames))), list(files))
+    joined = pd.concat(frames, keys=range(len(frames)))
+    return Table(joined, list(files), [list(frame.columns) for frame in frames], from_paths)
+
+
+def _conform(
+    frame: pd.DataFrame, first: pd.DataFrame, options: TableOptions, subjects: Sequence[str]
+) -> pd.DataFrame:
+    """Spell names as the first file does, and read numbers with this file's own decimal mark."""
+    ids, columns = {fold(name) for name in subjects}, {}
+    for name in frame:
+        spelling = find_column(first, name) or name
+        plain = is_numeric(frame[name]) or fold(name) in ids
+        column = frame[name] if plain else tidy(frame[name], options.decimal)
+        columns[name if spelling in frame else spelling] = column
+    return pd.DataFrame(columns, copy=False)
 
 
 def _clean_names(frame: pd.DataFrame, where: str = "") -> pd.DataFrame:

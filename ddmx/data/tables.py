@@ -41,7 +41,7 @@ def read_file(
         if suffix in (".json", ".jsonl", ".ndjson"):
             return _read_json(text)
         return _read_delimited(text, options, landmarks, verbatim)
-    except (OSError, ValueError, LookupError, BadZipFile, csv.Error, Warning) as error:
+    except (OSError, ValueError, LookupError, BadZipFile, csv.Error) as error:
         raise DdmxError(f"Cannot read {path}: {str(error).strip()}") from error
 
 
@@ -91,30 +91,48 @@ def _read_workbook(path: Path, options: TableOptions, landmarks: Sequence[str]) 
 def _read_delimited(
     text: str, options: TableOptions, landmarks: Sequence[str], verbatim: Sequence[str]
 ) -> pd.DataFrame:
-    top = [line.rstrip("\n") for line in islice(io.StringIO(text[: 2**20], None), _HEADER_SEARCH)]
-    start, names = _find_header((_split(line, options) for line in top), options, landmarks)
-    separator = options.separator or _separator(top[start if options.columns else start - 1])
+    top = list(islice(io.StringIO(text[: 2**20], newline=""), _HEADER_SEARCH))
+    lines = [line.rstrip("\r\n") for line in top]
+    start, names = _find_header((_split(line, options) for line in lines), options, landmarks)
+    separator = options.separator or _separator(lines[start if options.columns else start - 1])
+    first = lines[start] if start < len(lines) else ""
+    if re.match(r'"\d+"', first) and len(_split(first, options)) == len(names) + 1:
+        names = ["", *names]  # R writes row names without a heading.
+    # Blanking the preamble keeps its quotes from the parser, and the line numbers as they were.
+    body = b"\n" * start + text[sum(map(len, top[:start])) :].encode().rstrip()
     # With a decimal comma, a cell such as 1.020 must not be parsed as a number here.
     literal = {fold(name) for name in verbatim}
     as_written = [i for i, n in enumerate(names) if fold(n) in literal or options.decimal == ","]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.ParserWarning)
-        frame = pd.read_csv(
-            io.BytesIO(text.rstrip().encode()),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(len(names)),
-            skiprows=start,
-            index_col=False,
-            dtype=dict.fromkeys(as_written, "str"),
-            na_values=MISSING_WORDS,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            float_precision="round_trip",
-            low_memory=False,
-        )
-    frame.index += start + 1
+    frame = _parse(body, separator, len(names), start, as_written)
+    if len(names) <= 2 and len(rows := body.splitlines()[start:]) == len(frame):
+        # In so narrow a table, only a blank line tells an empty row from an unanswered trial.
+        frame = frame[[bool(row.strip()) for row in rows]] if rows else frame
     return frame.set_axis(names, axis="columns")
+
+
+def _parse(body: bytes, separator: str, width: int, start: int, text: list[int]) -> pd.DataFrame:
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            frame = pd.read_csv(
+                io.BytesIO(body),
+                sep=r"\s+" if separator == " " else separator,
+                names=range(width),
+                skiprows=start,
+                index_col=False,
+                dtype=dict.fromkeys(text, "str"),
+                na_values=MISSING_WORDS,
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                low_memory=False,
+            )
+    except pd.errors.ParserWarning as error:
+        raise DdmxError(
+            f"line {start + 1} has more cells than the {width} column names. Check for a missing "
+            "name or an unquoted decimal comma, or give `separator`."
+        ) from error
+    frame.index += start + 1
+    return frame
 
 
 def _separator(line: str) -> str:
@@ -126,7 +144,7 @@ def _separator(line: str) -> str:
 
 def _split(line: str, options: TableOptions) -> list[str]:
     separator = options.separator or _separator(line)
-    line = line.strip() if separator == " " else line
+    line = re.sub(r"^#\s+", "#", line.strip()) if separator == " " else line
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
@@ -138,23 +156,38 @@ def _find_header(
     rows: Iterable[Sequence[Any]], options: TableOptions, landmarks: Sequence[str]
 ) -> tuple[int, list[str]]:
     """Return the number of rows above the data, and the column names."""
-    table = [[label(cell) for cell in row] for row in rows]
-    numeric = [any(re.fullmatch(r"[-+\d.,eE]*\d", cell) for cell in row) for row in table]
-    widths = [sum(cell != "" for cell in row) for row in table]
-    if not any(widths):
-        raise DdmxError("it is empty.")
+    table = ([label(cell) for cell in row] for row in rows)
     if options.columns:
-        data = [i for i, row in enumerate(table) if numeric[i] and not row[0].startswith("#")]
-        for start in data:
-            if len(table[start]) == len(options.columns):
-                return start, options.columns
-        found = len(table[data[0]]) if data else 0
-        raise DdmxError(f"`columns` has {len(options.columns)} names for {found} columns.")
-    # A title may mention a column too, but it is narrower than the header under it.
-    named = [i for i, row in enumerate(table) if _names(row, landmarks)]
-    candidates = named or [i for i in range(len(table)) if not numeric[i] and widths[i] > 1]
+        return _first_data_row(table, len(options.columns)), options.columns
+    candidates, data_rows = [], 0
+    for at, row in enumerate(table):
+        named, width = _names(row, landmarks), sum(cell != "" for cell in row)
+        data_rows = data_rows + 1 if _has_number(row) and not named else 0
+        if named or (width > 1 and not data_rows):
+            # A title may mention a column too, but it is narrower than the header under it.
+            candidates.append((named, width, -at, row))
+        if data_rows >= 3 and candidates and max(candidates)[0]:
+            break
     if not candidates:
-        raise DdmxError('it has no header. Name its columns: columns=["response", "rt", ...].')
-    at = max(candidates, key=lambda i: (widths[i], -i))
-    names = table[at][1:] if table[at][0] == "#" else table[at]
-    return at + 1, [names[0].removeprefix("#").strip(), *names[1:]]
+        raise DdmxError(
+            'it is empty or has no header. Name its columns: columns=["response", "rt", ...].'
+        )
+    *_, above, row = max(candidates)
+    return 1 - above, [row[0].removeprefix("#").strip(), *row[1:]]
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(re.fullmatch(r"[-+\d.,eE]*\d", cell) for cell in row)
+
+
+def _first_data_row(table: Iterable[list[str]], width: int) -> int:
+    """Return the first row with a number in it. A narrower row of words is a title."""
+    found = 0
+    for at, row in enumerate(table):
+        if _has_number(row) and not row[0].startswith("#"):
+            found = len(row) - (len(row) > width and row[-1] == "")
+            if found == width:
+                return at
+            if found > width or (found > 2 and all(_has_number([cell]) for cell in row)):
+                break
+    raise DdmxError(f"`columns` has {width} names for {found} columns.")
