@@ -42,6 +42,11 @@ def _travel(field: Field, work: Rows, start: Vec, end: Vec) -> tuple[Vec, Vec, f
 
 
 @routine
+def _noise(field: Field, work: Rows, y: Vec) -> Vec:
+    return sqrt(2.0 / coefficients_at(field, work, y)[1])
+
+
+@routine
 def _first_arrivals(distance: float, speed: float) -> float:
     """Return a time before arrivals begin, and shorter than their spread."""
     return min(distance**2 / 32, math.sqrt(distance / (speed**3 + 1e-300)))
@@ -53,15 +58,18 @@ def approach(field: Field, work: Rows, side: int, level: int) -> Approach:
     freeze(field, work, 0, splat(0.0))
     bound, nearest = splat(side), field.start[side]
     near, drift, speed = _travel(field, work, nearest, bound)
-    width, _, speed_within = _travel(field, work, field.start[1 - side], nearest)
-    far = _first_arrivals(base(near + width), max(speed, speed_within))
+    across, _, speed_within = _travel(field, work, field.start[1 - side], nearest)
+    far = _first_arrivals(base(near + across), max(speed, speed_within))
+    noise = _noise(field, work, nearest)
+    width = (field.start[1] - field.start[0]) / noise
+    # Noise that grows inward both pulls outward and crowds the starts further in.
+    growth = (_noise(field, work, nearest + (0.5 - bound) * 2e-3) - noise) * 1e3
+    pull = drift * (2 * side - 1) + 1.5 * growth
     floor = EARLIEST[level] * min(1.0, 100 * far, 30 / (speed**2 + 1e-300))
     arrivals = _first_arrivals(base(near), speed)
     # The more of a range has arrived by the floor, the more the density there matters.
     care = min(max(0.006 * base(width) / math.sqrt(floor), 0.3), 1.0)
-    return Approach(
-        near, width, drift * (2 * side - 1), max(arrivals, floor), max(arrivals, care * floor)
-    )
+    return Approach(near, width, pull, max(arrivals, floor), max(arrivals, care * floor))
 
 
 @routine

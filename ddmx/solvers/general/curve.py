@@ -34,7 +34,7 @@ from ddmx.solvers.simd import Vec, maximum, minimum, splat, sqrt
 
 NEAR, WIDTH, OFFSET, LINEAR, PULL = range(POWERS, POWERS + 5)
 """The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""
-_SILENT = 1e-25
+_SILENT = 1e-13
 
 
 class Curve(NamedTuple):
@@ -95,9 +95,10 @@ def _trusted(work: Rows, knots: int, side: int, onset: float, level: int) -> tup
         peak = k if _height(work, k, side) > _height(work, peak, side) else peak
         dip = max(dip, -_height(work, k, side))
     top, matters = _height(work, peak, side), max(STEP_ERROR[level], 2e-6)
-    if top < _SILENT or (top < 1e-5 and dip > 0.3 * top):
+    whole = _at(work, knots - 1, ABSORBED + side)
+    if top < _SILENT or (top < 1e-5 and (dip > 0.03 * top or whole < 0.02 * top)):
         return peak, peak, dip
-    first, last, whole = peak, peak, _at(work, knots - 1, ABSORBED + side)
+    first, last = peak, peak
     while first > begin and (
         _height(work, first - 1, side) > 5 * matters * top
         or _at(work, first - 1, ABSORBED + side) > matters

@@ -2,9 +2,9 @@
 
 import math
 
-from ddmx.solvers.elementary import exp
-from ddmx.solvers.general.curve import LINEAR, NEAR, Curve, log_density
-from ddmx.solvers.general.layout import MASS, MOMENT, ORIGIN, PIECE, START
+from ddmx.solvers.elementary import exp, log
+from ddmx.solvers.general.curve import LINEAR, NEAR, OFFSET, Curve, log_density
+from ddmx.solvers.general.layout import MASS, MOMENT, ORIGIN, PIECE, POWERS, START
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.routines import inline, routine
 from ddmx.solvers.general.rows import base
@@ -102,3 +102,16 @@ def integrate(curve: Curve, low: Vec, high: Vec, guess: int) -> tuple[Vec, Vec]:
             more, turn = whole_piece(curve, index)
         mass, moment = mass + more, moment + turn + more * (begin - low)
     return mass, moment
+
+
+@routine
+def rescale(curve: Curve, until: Vec, mass: Vec) -> None:
+    """Scale a curve so that it holds ``mass`` by ``until``, if that is a slight correction."""
+    ratio = mass / integrate(curve, splat(0.0), until, 0)[0]
+    if base(mass) > 1e-4 and abs(base(ratio) - 1) < 1e-2:
+        shift = log(ratio)
+        for index in range(curve.last + 1):
+            piece = curve.rows + index * PIECE
+            level = POWERS if 0 < index < curve.last else OFFSET
+            piece[level] = piece[level] + shift
+            piece[MASS], piece[MOMENT] = piece[MASS] * ratio, piece[MOMENT] * ratio

@@ -12,6 +12,7 @@ from ddmx.solvers.elementary import exp
 from ddmx.solvers.general.field import Field, coefficients_at, edge, find_panel, freeze, is_rough
 from ddmx.solvers.general.layout import (
     DECAY,
+    EARLIEST,
     ELEMENTS_PER_RADIAN,
     FIXED,
     GRID,
@@ -201,6 +202,11 @@ def build_mesh(field: Field, work: Rows, snapshots: int, brief: float, level: in
 
     Return the number of elements, or 0 if too many are needed.
     """
+    low, high = base(field.start[0]), base(field.start[1])
+    for index in range(1, field.time.panels):
+        if is_rough(field.time, index) and snapshots > 1:
+            # A sudden change meets probability that is already next to the bounds.
+            low, high, brief = 0.0, 1.0, min(brief, 3 * EARLIEST[level])
     size = _lay_grid(field, work, snapshots, brief)
     if size == 0:
         return 0
@@ -212,6 +218,6 @@ def build_mesh(field: Field, work: Rows, snapshots: int, brief: float, level: in
         slowest = 20 / base(coefficients_at(field, work, splat(0.5))[1])
         span = max(math.log(_TOP_FREQUENCY / brief / slowest), 1.0)
         _add_layers(field, work, size, slowest * exp(lane_numbers() * (span / (WIDTH - 1))))
-        _add_waves(work, size, base(field.start[0]), base(field.start[1]))
+        _add_waves(work, size, low, high)
     _accumulate(field, work, size)
     return _place_vertices(field, work, size, ELEMENTS_PER_RADIAN[level])

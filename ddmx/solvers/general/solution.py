@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ddmx.solvers.general.approach import approach
 from ddmx.solvers.general.curve import Curve, build_curve, log_density
 from ddmx.solvers.general.field import GAP, Field
-from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end
+from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end, rescale
 from ddmx.solvers.general.layout import (
     ABSORBED,
     CURVE,
@@ -17,6 +17,8 @@ from ddmx.solvers.general.layout import (
     KNOTS,
     LEVELS,
     MAX_SNAPSHOTS,
+    ORIGIN,
+    PIECE,
     SINCE,
     SNAPSHOTS,
     TIME,
@@ -29,7 +31,7 @@ from ddmx.solvers.simd import Vec, splat
 
 CDF_TOLERANCE = 2e-5
 DENSITY_TOLERANCE = 3e-4
-"""For time × density, relative where that exceeds 1."""
+"""For the density times the time since the start or the last rough time, relative where that exceeds 1."""
 _DEEPEST_DIP = (2e-2, 1e-3, 3e-4, 1e-4, 1e-4, 1e-4)
 
 
@@ -86,9 +88,12 @@ def _solve_at(field: Field, work: Rows, horizon: float, level: int, slot: int) -
     upper, upper_dip = build_curve(work, rows + CURVE, run.knots, 1, ways[1], level)
     if not max(lower_dip, upper_dip) < _DEEPEST_DIP[level]:
         return failure
+    knot = work + (KNOTS + (run.knots - 1) * KNOT)
+    for side in range(2 if field.moving else 0):
+        # With one knot a step, the steps' own totals are more accurate than the curves'.
+        rescale(upper if side else lower, knot[TIME], knot[ABSORBED + side])
     if run.finished:
         return Solution((lower, upper), FOREVER, splat(0.0))
-    knot = work + (KNOTS + (run.knots - 1) * KNOT)
     t = base(knot[TIME])
     # Bounds that recede can outrun the process for good.
     escaped = t > 30 and base(work[FRAME + GAP]) > 4 * gap
@@ -113,8 +118,9 @@ def _agree(coarse: Solution, fine: Solution, horizon: float) -> bool:
                 break
             t = 0.5 * (low + high)
             guess = find_piece(one, base(t), guess)
-            height = math.exp(base(log_density(other, index, t))) * base(t)
-            error = math.exp(base(log_density(one, guess, t))) * base(t) - height
+            age = base(t - other.rows[index * PIECE + ORIGIN] if index < other.last else t)
+            height = math.exp(base(log_density(other, index, t))) * age
+            error = math.exp(base(log_density(one, guess, t))) * age - height
             if not abs(error) < DENSITY_TOLERANCE * max(height, 1.0):
                 return False
             low = high
