@@ -121,6 +121,7 @@ def fit(
 ) -> None:
     """Fit one model to a file and print the estimates."""
     from ddmx.experiments.analyses.estimates import Estimates
+    from ddmx.experiments.analyses.goodness import GoodnessOfFit
     from ddmx.experiments.shorthand import as_filter, as_settings
 
     data = _given(
@@ -145,7 +146,8 @@ def fit(
         "data": {"trials": data | as_settings(read or [])},
         "models": {model: spec},
         "estimator": _given(method=method, chains=chains, draws=draws, tune=tune),
-        "analyses": [Estimates()],
+        # Without a folder, nobody could see the figures.
+        "analyses": [Estimates(), GoodnessOfFit()] if out else [Estimates()],
     }
     _run(ddmx.experiments.Experiment(**declared, seed=seed, plugins=plugin or []), out, jobs, quiet)  # type: ignore[arg-type]
 

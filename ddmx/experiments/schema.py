@@ -13,6 +13,8 @@ from ddmx.experiments.loading import load_plugin
 from ddmx.experiments.sources import Data, as_data
 from ddmx.experiments.strict import Strict, located
 
+DEFAULT_ANALYSES = ("information_criteria", "estimates", "goodness_of_fit")
+
 
 class Estimator(Strict):
     """The options of `ddmx.fit`. A method's name alone stands for its defaults."""
@@ -118,7 +120,7 @@ class Experiment(Strict):
     estimator
         An `Estimator`, or the name of a method.
     analyses
-        In the order of the report. By default the information criteria and the estimates.
+        In the order of the report. By default information criteria, estimates and goodness of fit.
     seed
         The seed of every fit, simulation and analysis.
     plugins
@@ -135,7 +137,7 @@ class Experiment(Strict):
     models: dict[str, Annotated[Model, BeforeValidator(_as_model)]] = Field(default_factory=dict)
     estimator: AnyEstimator = Field(default_factory=Estimator)
     analyses: list[Annotated[Analysis, BeforeValidator(as_analysis)]] = Field(
-        default=[{"kind": "information_criteria"}, {"kind": "estimates"}],  # type: ignore[list-item]
+        default=[{"kind": kind} for kind in DEFAULT_ANALYSES],  # type: ignore[misc]
         validate_default=True,
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
