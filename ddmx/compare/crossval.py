@@ -1,7 +1,8 @@
 """K-fold cross-validation of maximum-likelihood fits, within subjects."""
 
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -96,7 +97,7 @@ def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
     for design in designs:
         for term in design.terms.values():
             matrix = np.ones((len(fold), 1)) if term.matrix is None else term.matrix / term.scale
-            edges = [] if term.role.shared else np.cumsum(design.n_trials)[:-1]
+            edges = np.cumsum(design.n_trials)[: 0 if term.role.shared else -1]
             for rows, own in zip(np.split(matrix, edges), np.split(fold, edges), strict=True):
                 for k in range(folds):
                     own[_unpredictable(rows, own == k)] = NEVER_HELD_OUT
@@ -115,7 +116,7 @@ def _score_fold(fits: xr.DataTree, model: str, held: Bools, seed: int) -> xr.Dat
     """Fit a model without some trials, and return their log-likelihoods."""
     design = restore(fits, model)[0]
     fitted = fit_point(_restricted(design, ~held), False, seed, Workers())
-    scores = Likelihood.of_trials(design).at(FINE).by_trial(fitted.detail["coef"].values)
+    scores = Likelihood.of_trials(design).at(FINE).by_trial(fitted.detail["coef"].to_numpy())
     failed = design.usable & ~fitted.variables["converged"]
     return xr.Dataset({"loglik": ("row", scores[held]), "n_unconverged": failed.sum()})
 
@@ -127,8 +128,9 @@ def _restricted(design: Design, keep: Bools) -> Design:
     determine the same coefficients as all trials do.
     """
     part, observed = copy(design), design.observed
-    values = {field.name: getattr(observed, field.name) for field in fields(observed)}
-    arrays = {name: value[keep] for name, value in values.items() if isinstance(value, np.ndarray)}
+    arrays: dict[str, Any] = {
+        name: value[keep] for name, value in vars(observed).items() if isinstance(value, np.ndarray)
+    }
     part.observed = replace(observed, frame=observed.frame[keep].reset_index(drop=True), **arrays)
     part.n_trials = np.bincount(part.observed.subject, minlength=len(design.subjects))
     part.condition = design.condition[keep]

@@ -90,7 +90,7 @@ def to_arviz(
     -------
     xarray.DataTree
         ``posterior``, ``sample_stats`` and ``log_likelihood``. The last has ``loglik`` on (chain,
-        draw, observation), with each observation's ``subject_id`` and ``trial`` as coordinates.
+        draw, observation), with the coordinates ``subject_id`` and ``trial_index``.
     """
     pointwise = PointwiseDraws(fits, model)
     observed, ids = pointwise.design.observed, pointwise.design.subjects
@@ -109,18 +109,15 @@ def to_arviz(
 
     node = detail(fits, model)
     groups = {name: node[name].to_dataset() for name in ("posterior", "sample_stats")}
-    groups = {name: _without_spare_dims(group) for name, group in groups.items()}
+    # Selecting the variables drops the coordinates that are inherited but not used.
+    groups = {name: group[list(group.data_vars)] for name, group in groups.items()}
     groups["log_likelihood"] = xr.Dataset(
         {"loglik": (("chain", "draw", "observation"), loglik.reshape(*pointwise.shape, -1))},
         {
             **{name: groups["posterior"][name].values for name in ("chain", "draw")},
             "observation": kept,
-            "subject_id": ("observation", fits["subject"].values[observed.subject[kept]]),
-            "trial": ("observation", observed.frame["trial"].to_numpy()[kept]),
+            "subject_id": ("observation", fits["subject"].to_numpy()[observed.subject[kept]]),
+            "trial_index": ("observation", observed.frame["trial"].to_numpy()[kept]),
         },
     )
     return xr.DataTree.from_dict(groups)
-
-
-def _without_spare_dims(group: xr.Dataset) -> xr.Dataset:
-    return group[list(group.data_vars)]

@@ -78,7 +78,7 @@ def _compare(
     diagnostic = table["pareto_k" if smooth else "p_trial"]
     table["p_eff"] = table["p_trial"].sum(["subject", "trial"])
     table["n_flagged"] = (diagnostic > table["threshold"]).sum(["subject", "trial"])
-    table["reliable"] = (table["n_flagged"] == 0) & fits["converged"].values.all(axis=1)
+    table["reliable"] = (table["n_flagged"] == 0) & fits["converged"].to_numpy().all(axis=1)
     return table
 
 

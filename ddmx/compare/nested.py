@@ -1,6 +1,7 @@
 """Likelihood-ratio tests of nested specs."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -89,15 +90,15 @@ def _pvalue(statistic: float, df: int, boundary: int) -> float:
     return float(binom.pmf(free, boundary, 0.5) @ tails)
 
 
-def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
-    """Refuse models that are not nested; return the plain roles that ``null`` fixes on an edge."""
-    small, large = spec_of(fits, null), spec_of(fits, full)
-    settings = settings_of(fits, null), settings_of(fits, full)
-    faults = [key for key in _OPTIONS if settings[0].get(key) != settings[1].get(key)]
+def require_nested(
+    names: Sequence[str], specs: Sequence[Spec], trials: xr.Dataset, options: Sequence[str] = ()
+) -> None:
+    """Refuse unless the first spec is a special case of the second, and no options differ."""
+    (null, full), (small, large), faults = names, specs, list(options)
     if small.model.name != large.model.name:
         faults = ["model"]
     else:
-        frame = to_frame(trials_of(fits), [*small.columns, *large.columns])
+        frame = to_frame(trials, [*small.columns, *large.columns])
         frame = frame.dropna(subset=[*small.columns, *large.columns])
         faults += [name for name in small.roles if not _contains(large, small, name, frame)]
     if faults:
@@ -105,6 +106,14 @@ def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
             f"{null!r} is not a special case of {full!r}: see {', '.join(faults)}. Name the "
             "smaller model first, or compare them with information_criteria."
         )
+
+
+def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
+    """Refuse models that are not nested; return the plain roles that ``null`` fixes on an edge."""
+    small, large = spec_of(fits, null), spec_of(fits, full)
+    settings = settings_of(fits, null), settings_of(fits, full)
+    differing = [key for key in _OPTIONS if settings[0].get(key) != settings[1].get(key)]
+    require_nested((null, full), (small, large), trials_of(fits), differing)
     edges = []
     for name, role in large.roles.items():
         value = small.roles[name]

@@ -63,14 +63,14 @@ def _levels(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple
 
 
 def _shift_interval(refit: xr.DataTree, name: str) -> Floats:
-    draws = detail(refit)["posterior"][name].values
+    draws = detail(refit)["posterior"][name].to_numpy()
     return np.quantile(draws[..., 1] - draws[..., 0], _TAILS, axis=(0, 1))
 
 
 def _slopes(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple[str, str, Floats]]:
     """Yield, on the link scale, the effects in each formula that has a continuous covariate."""
     node = detail(refit)
-    estimate, se = node["coef"].values, node["coef_se"].values
+    estimate, se = node["coef"].to_numpy(), node["coef_se"].to_numpy()
     if design.sampled:
         limits = np.quantile(coefficient_draws(refit), _TAILS, axis=(0, 1))
     else:

@@ -74,7 +74,7 @@ def _recover(
     replicate = Replicate.draw(fits, model, seed, repeat)
     refit = replicate.refit(fits, model, options)
     table = truth_and_estimates(replicate.design, replicate.coefs, refit)
-    return table.assign(converged=("subject", refit["converged"].values[0]))
+    return table.assign(converged=("subject", refit["converged"].to_numpy()[0]))
 
 
 def _accuracy(table: xr.Dataset) -> xr.Dataset:
@@ -185,10 +185,10 @@ def _compete(
     options: dict[str, Any],
 ) -> xr.Dataset:
     """Simulate one study, and return every model's scores on it."""
-    replicate, names = Replicate.draw(fits, generating, seed, repeat), fits["model"].values
-    refits = combine(replicate.refit(fits, str(name), options) for name in names)
-    converged = refits["converged"].values
-    scores = [_scores(refits, name, converged.all(axis=0)) for name in criteria]
+    replicate, names = Replicate.draw(fits, generating, seed, repeat), model_names(fits)
+    refits = combine(replicate.refit(fits, name, options) for name in names)
+    converged = refits["converged"].to_numpy()
+    scores = [_scores(refits, name, np.all(converged, axis=0)) for name in criteria]
     variables = {
         "score": (("criterion", "selected", "subject"), np.array([each for each, _ in scores])),
         "group_score": (("criterion", "selected"), np.array([total for _, total in scores])),
@@ -202,7 +202,7 @@ def _compete(
 def _scores(refits: xr.DataTree, criterion: str, counted: Bools) -> tuple[Floats, Floats]:
     """Return a criterion by (model, subject), and its total over the counted subjects."""
     if criterion == "dic":
-        return np.full(refits["converged"].shape, np.nan), refits["dic"].values
+        return np.full(refits["converged"].shape, np.nan), refits["dic"].to_numpy()
     if criterion in POINT_CRITERIA:
         each = information_criteria(refits, per_subject=True)[criterion].values
     else:

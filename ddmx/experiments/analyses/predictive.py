@@ -1,15 +1,19 @@
 """Compare models by how well they predict trials that they have not seen."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
+from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
+from ddmx.experiments.drawing import grids
 from ddmx.experiments.rivals import columns_on, labelled, require_rivals
 from ddmx.experiments.study import Study, stacked
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @register_analysis("loo")
@@ -108,8 +112,6 @@ class CrossValidation(Analysis):
 
 
 def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[Item]:
-    from ddmx.plot.style import describe
-
     caption = (
         "elpd is the expected log predictive density; higher is better. Its difference has a "
         "standard error over trials (delta_se) and one over subjects."
@@ -118,12 +120,15 @@ def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[
     yield Table(title, rows, caption=caption, main=True)
     subjects = {data: table["elpd_subject"].to_dataframe("elpd") for data, table in results.items()}
     yield Table(f"{title} of each subject", stacked(subjects, "data"), name="subjects")
-    height = 1.3 + 0.35 * len(study.models())
-    figure, axes = ddmx.plot.panels(len(results), 2, (4.0, height))
-    for (data, table), ax in zip(results.items(), axes, strict=True):
-        ddmx.plot.elpd_differences(labelled(study, table, "model"), ax=ax)
-        describe(ax, title=study.label(data))
-    yield Figure(title, figure, caption="An open marker is a score that is not reliable.")
+
+    def draw(data: str, ax: "Axes") -> str:
+        ddmx.plot.elpd_differences(labelled(study, results[data], "model"), ax=ax)
+        return study.label(data)
+
+    rivals = [data for data in results if len(study.models(data)) > 1]
+    size = 3.8, 1.2 + 0.3 * len(study.models())
+    caption = "An open marker is a score that is not reliable."
+    yield from grids(title, rivals, draw, caption=caption, size=size)
 
 
 def _counts(study: Study, counts: xr.DataArray) -> str:

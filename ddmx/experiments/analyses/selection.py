@@ -33,6 +33,8 @@ class LikelihoodRatio(Analysis):
     per_subject: bool = False
 
     def check(self, study: Study) -> None:
+        from ddmx.compare.nested import require_nested
+
         if not self.pairs or any(len(pair) != 2 or pair[0] == pair[1] for pair in self.pairs):
             raise DdmxError(
                 f"Each of `pairs` needs two models, the smaller one first; got {self.pairs}."
@@ -41,6 +43,10 @@ class LikelihoodRatio(Analysis):
             study.require_models(*pair)
             keys = [(data, model) for data in study.data for model in pair]
             require_rivals(study.only(keys), _POINT_METHODS)
+            # Until it is fitted, a staged parameter looks free.
+            for data in study.data if not any(study.units[key].staged for key in keys) else ():
+                specs = [study.spec(data, model) for model in pair]
+                require_nested(pair, specs, study.trials(data, pair[0]))
             roles = [role for key in keys for role in study.spec(*key).roles.values()]
             if self.per_subject and any(getattr(role, "shared", False) for role in roles):
                 raise DdmxError(f"{pair} have shared parameters, so leave out `per_subject`.")
