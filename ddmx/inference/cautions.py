@@ -6,6 +6,7 @@ from ddmx.arrays import Floats
 from ddmx.inference.design import Design
 
 _TRIALS_PER_COEFFICIENT = 10
+_FASTEST_DECISION = 0.15
 
 
 def cautions(design: Design, by_trial: Floats, p_outlier: Floats) -> list[list[str]]:
@@ -20,6 +21,7 @@ def cautions(design: Design, by_trial: Floats, p_outlier: Floats) -> list[list[s
     lapses = share(np.where(answered, np.nan_to_num(lapse).clip(0, 1), 0.0))
     upper, lower = share(observed.side > 0), share(observed.side < 0)
     errors = share(observed.side * observed.sign < 0)
+    hasty = share(answered & (observed.time < _FASTEST_DECISION))
     few = trials < _TRIALS_PER_COEFFICIENT * design.own.sum(axis=1)
     remarks: list[list[str]] = [[] for _ in trials]
     for s in np.flatnonzero(design.usable):
@@ -29,6 +31,10 @@ def cautions(design: Design, by_trial: Floats, p_outlier: Floats) -> list[list[s
             remarks[s].append("all responses at one bound")
         elif errors[s] == 0:
             remarks[s].append("no errors")
+        if hasty[s] > max(p_outlier[s], 0.02):
+            remarks[s].append(
+                f"{hasty[s]:.0%} of RTs are under {_FASTEST_DECISION} s: fast guesses?"
+            )
         if lapses[s] > p_outlier[s] + 0.03 + 1 / np.sqrt(trials[s]):
-            remarks[s].append(f"{lapses[s]:.0%} of trials fit only as lapses, such as fast guesses")
+            remarks[s].append(f"{lapses[s]:.0%} of trials fit only as lapses")
     return remarks

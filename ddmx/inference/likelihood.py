@@ -16,14 +16,13 @@ from ddmx.solvers.wiener.likelihood import by_cell, by_trial
 _SMALL_CELL = 6
 _MOST_CELLS_AT_ONCE = 200_000
 
-WienerArguments = tuple[Layout, Observations, bool | None, bool | None]
+WienerArguments = tuple[Layout, Observations, bool | None]
 
 
 @kernel
 def wiener_loglik(
     layout: Layout,
     seen: Observations,
-    integrate: bool | None,
     singletons: bool | None,
     coefs: Floats,
     subjects: Ints,
@@ -40,9 +39,9 @@ def wiener_loglik(
         cells = Cells(layout.begin[c0:c1], layout.end[c0:c1])
         expand_one(layout, coefs[problem], subject, values, slopes, np.int64(0))
         if singletons is None:
-            by_cell(values, seen, cells, integrate, loglik, gradient)
+            by_cell(values, seen, cells, None, loglik, gradient)
         else:
-            by_trial(values, seen, cells, integrate, loglik, gradient)
+            by_trial(values, seen, cells, None, loglik, gradient)
         totals[problem] = add_up(loglik[: c1 - c0])
         collapse_one(layout, subject, (values, slopes), gradient, np.int64(0), out[problem])
     return totals, out
@@ -100,16 +99,10 @@ class Likelihood:
 
     @property
     def wiener(self) -> WienerArguments | None:
-        """The leading arguments of `wiener_loglik`, if that can serve."""
-        if not isinstance(self.solver, WienerSolver):
-            return None
+        """The leading arguments of `wiener_loglik`, if the plain density is all it takes."""
         seen = self.observations
-        return (
-            self.layout,
-            seen,
-            self._jittered or seen.low is not seen.high or None,
-            self._singletons,
-        )
+        plain = isinstance(self.solver, WienerSolver) and seen.low is seen.high
+        return (self.layout, seen, self._singletons) if plain and not self._jittered else None
 
     def __call__(
         self, coefs: Floats, subjects: Ints, gradient: bool = True

@@ -150,7 +150,7 @@ def measure_curvature(
     shifts = np.eye(size) * np.broadcast_to(steps, x.shape)[:, None]
     points = np.stack([np.clip(x[:, None] + sign * shifts, low, high) for sign in (1, -1)])
     rows = np.tile(np.repeat(np.arange(count), size), 2)
-    value, gradient = objective(points.reshape(-1, size), rows)
+    value, gradient = objective(points.reshape(len(rows), size), rows)
     gradient = np.where(np.isfinite(value)[:, None], gradient, np.nan).reshape(points.shape)
     span = np.diagonal(points[0] - points[1], axis1=1, axis2=2)
     curvature = np.nan_to_num((gradient[1] - gradient[0]) / np.where(span, span, np.inf)[..., None])

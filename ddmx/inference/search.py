@@ -96,6 +96,8 @@ class Search:
 
     def best(self, x: Floats, subjects: Ints, free: Bools) -> Climb:
         """Return each subject's global optimum. ``x`` supplies the coefficients that stay put."""
+        if not free.any():
+            return self.climb(x, subjects, free, ROUGH)
         coarse = self.using(self.likelihood.at(COARSE))
         smooth = coarse._blurred() if self.spiky else coarse
         at = smooth._from_candidates(x, subjects, free)
@@ -136,7 +138,7 @@ class Search:
             candidates[:, :, self.is_t0] = terms["t0"].link.coefficient(t0)[..., None]
         candidates = np.where(free[:, None], np.clip(candidates, *self.box), x[:, None])
         owner = np.repeat(np.arange(len(subjects)), _CANDIDATES)
-        flat = candidates.reshape(len(owner), -1)
+        flat = candidates.reshape(len(owner), len(self.width))
         value = self.evaluate(flat, subjects[owner], gradient=False)[0]
         rows = _top(value.reshape(len(subjects), -1), 6 if self.cheap else 3)
         owner = owner[rows]

@@ -52,7 +52,7 @@ def fit_hierarchical(
     )
     posterior = draw(sampled, fit.group, transport, settings, seed, workers)
     if posterior.diagnostics.failure and draws is None:
-        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.9)
+        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.95)
         posterior = draw(sampled, fit.group, transport, settings, seed, workers)
 
     failure = posterior.diagnostics.failure
@@ -85,8 +85,13 @@ def _settings(
     for name, value, least in (("chains", chains, 1), ("draws", draws, 10), ("tune", tune, 10)):
         if value is not None and not (isinstance(value, int) and value >= least):
             raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    # Few subjects leave the group level skewed, and without lapses t0 has a wall: both need
+    # shorter steps.
+    smooth = len(design.subjects) >= 16 and design.spec.roles["p_outlier"] != 0
     # A solved gradient costs far more than a closed form, so those chains are shorter.
-    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, 0.7)
+    settings = Settings(
+        chains or 4, draws or (1000 if exact else 500), tune or 200, 0.7 if smooth else 0.85
+    )
     total = settings.chains * (settings.draws + settings.tune)
     check_limit("draws over all chains", total, "Ask for fewer.")
     size = 8 * total * len(design.subjects) * len(design.names)

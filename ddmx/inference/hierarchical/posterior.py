@@ -33,12 +33,11 @@ def _wiener_posterior(
     transport: Transport,
     layout: Layout,
     seen: Observations,
-    integrate: bool | None,
     singletons: bool | None,
     x: Floats,
 ) -> tuple[float, Floats]:
     at = forward(transport, x)
-    loglik, slope = wiener_loglik(layout, seen, integrate, singletons, at.coefs, transport.subject)
+    loglik, slope = wiener_loglik(layout, seen, singletons, at.coefs, transport.subject)
     return backward(transport, x, at, loglik, slope)
 
 

@@ -1,0 +1,165 @@
+import _thread
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ddmx
+from ddmx import FitWarning, Free, Prior, Spec
+from ddmx.inference.design import Design
+from ddmx.inference.hierarchical import nuts
+from ddmx.inference.hierarchical.approximation import approximate
+from ddmx.inference.hierarchical.modes import find_modes
+from ddmx.inference.hierarchical.posterior import log_posterior
+from ddmx.inference.hierarchical.transport import build_transport
+from ddmx.inference.likelihood import Likelihood
+from ddmx.inference.parallel import Workers
+
+MODEL = ddmx.get_model("ddm")
+
+
+def sample(frame, spec, **options):
+    return ddmx.fit(frame, {"m": spec}, "hierarchical", **{"seed": 1} | options)
+
+
+@pytest.fixture(scope="module")
+def bimodal(study):
+    """One subject whose t0 may lie before or after two fast trials."""
+    frame = study(1, 150, seed=2, v=1.0, a=1.0, t0=0.4)
+    frame.loc[:2, "rt"] = 0.385
+    return frame
+
+
+def test_gradient_of_the_posterior(study, bimodal):
+    frame = pd.concat([bimodal.assign(subject=9), study(3, 100)])
+    spec = Spec(v=Free("~ 0 + level", prior=Prior(pool_spread=True)), z="~ prevresp", sv="shared")
+    likelihood = Likelihood.of_trials(Design(spec, ddmx.read_trials(frame), sampled=True))
+    fit = approximate(likelihood, 0, Workers())
+    transport = build_transport(fit, find_modes(fit, Workers()))
+    assert len(transport.subject) > 4
+    density = log_posterior(likelihood, transport)
+    x = np.random.default_rng(0).normal(size=transport.size)
+    slopes = [
+        (density(x + step)[0] - density(x - step)[0]) / 2e-6 for step in 1e-6 * np.eye(len(x))
+    ]
+    np.testing.assert_allclose(density(x)[1], slopes, atol=1e-5)
+
+
+def test_a_bimodal_posterior_matches_quadrature(bimodal):
+    t0, a = np.linspace(0.3, 0.44, 281)[:, None], np.linspace(0.7, 1.5, 81)
+    rt, response, stimulus = (
+        bimodal[c].to_numpy()[:, None, None] for c in ("rt", "response", "stimulus")
+    )
+    loglik = np.log(0.95 * MODEL.pdf(rt, response, v=stimulus, a=a, t0=t0) + 0.005).sum(axis=0)
+    spread = np.linspace(0.0005, 2, 2000)
+    weight = stats.halfnorm.pdf(spread, scale=0.3)
+    prior = stats.norm.pdf(np.log(t0), -1, np.hypot(0.2, spread)) * weight / t0
+    joint = np.exp(loglik - loglik.max()) * stats.lognorm.pdf(a, 0.5)
+    marginal = joint.sum(axis=1) * prior.sum(axis=1)
+    marginal /= marginal.sum()
+    early = marginal[t0[:, 0] < 0.38].sum()
+    assert 0.1 < early < 0.9
+
+    priors = {"t0": Free(prior=Prior(-1, 0.2, 0.3)), "a": Free(shared=True, prior=Prior(0, 0.5))}
+    fits = sample(bimodal, Spec(v=1, **priors), draws=3000)
+    posterior = fits["models/m/posterior"]
+    assert fits["converged"].all()
+    assert float((posterior["t0"] < 0.38).mean()) == pytest.approx(early, abs=0.025)
+    assert fits["t0"].item() == pytest.approx(marginal @ t0[:, 0], abs=0.001)
+    by_spread = joint.sum(axis=1) @ prior
+    assert posterior["group_sd"].mean() == pytest.approx(
+        by_spread @ spread / by_spread.sum(), rel=0.05
+    )
+    mean_deviance = -2 * np.average(loglik, weights=joint * prior.sum(axis=1)[:, None])
+    assert fits["dic"].item() - fits["p_dic"].item() == pytest.approx(mean_deviance, abs=0.3)
+
+
+def test_fast_outliers_converge_and_groups_are_recovered(study):
+    truth = np.random.default_rng(0).normal(1.0, 0.2, 10) + 0.8 * (np.arange(10) >= 5)
+    frame = study(10, 1000, v=lambda f: truth[f.subject], v_bias=lambda f: 0.3 * f.prevresp)
+    frame = frame.assign(group=np.where(frame.subject >= 5, "drug", "control"))
+    frame.loc[::1000, "rt"] = np.linspace(0.2, 0.299, 10)
+    fits = sample(frame, Spec(v="~ group", v_bias="~ prevresp", p_outlier=0.002))
+    assert fits["converged"].all() and fits["rhat"] <= 1.01 and fits["ess"] >= 400
+    assert (abs(fits["v"].mean("condition")[0] - truth) < 0.15).all()
+    assert fits["v"].isnull().sum() == 20
+    means = fits["models/m/posterior"]["group_mean"].mean(("chain", "draw")).to_series()
+    effect = truth[5:].mean() - truth[:5].mean()
+    assert means["v:group[T.drug]"] == pytest.approx(effect, abs=0.1)
+    assert means["v_bias:prevresp"] == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_missing_cell_is_pooled_and_omissions_count(study):
+    frame = study(5, 400, v=lambda f: np.where(f.level == "easy", 2, 0.5), a=2.0)
+    frame.loc[frame.rt > 1.3, ["rt", "response"]] = np.nan
+    frame = frame.query("subject > 0 or level == 'easy'")
+    fits = sample(frame, Spec(v="~ level", deadline=1.3, p_outlier=0), draws=500)
+    hard = fits.dataset.isel(model=0, condition=1)
+    assert (abs(hard["v"] - 0.5) < 3 * hard["v_se"]).all() and hard["v_se"].argmax("subject") == 0
+    assert abs(hard["a"].mean() - 2) < 0.1
+
+
+def test_short_chains_are_not_passed_off_and_draws_do_not_depend_on_cores(study):
+    with pytest.warns(FitWarning, match="ESS"):
+        one, two = (sample(study(3, 100), Spec(), draws=40, n_jobs=n) for n in (1, 2))
+    assert not one["converged"].any() and one.identical(two)
+
+
+def test_an_interrupt_is_raised_not_returned():
+    def density(x):
+        return -0.5 * x @ x, -x
+
+    nuts.sample(density, 5, nuts.Settings(1, 10, 10, 0.8), 0, Workers())
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        nuts.sample(density, 5, nuts.Settings(2, 10**6, 10, 0.8), 0, Workers())
+
+
+@pytest.fixture(scope="module")
+def motion(published):
+    return ddmx.read_trials(published / "urai2018/visual_motion_2afc.csv")
+
+
+@pytest.mark.parametrize(
+    ("z", "v_bias", "hddm"),
+    [
+        ("free", "free", 3318.7),
+        ("~ prevresp", "free", 3071.6),
+        ("free", "~ prevresp", 3162.0),
+        ("~ prevresp", "~ prevresp", 2956.6),
+    ],
+)
+def test_dic_agrees_with_hddm(motion, z, v_bias, hddm):
+    fits = sample(motion, Spec(z=z, v_bias=v_bias, sv="shared"))
+    assert fits["converged"].all() and fits["dic"].item() == pytest.approx(hddm, abs=8)
+
+
+def gaps_to_hddm(fits, table):
+    names = {
+        "a": "a",
+        "v": "v",
+        "t": "t0",
+        "z(-1)": "z",
+        "z(1)": "z",
+        "dc(-1)": "v_bias",
+        "dc(1)": "v_bias",
+    }
+    rows = table[table["param"].isin(names)].itertuples()
+    root = fits.dataset.isel(model=0).swap_dims(condition="prevresp")
+    ours = lambda r: root[names[r.param]].sel(
+        subject=r.subj_idx, prevresp=-1 if "-" in r.param else 1
+    )  # noqa: E731
+    return pd.Series({(r.param, r.subj_idx): abs(ours(r).item() - r.mean) / r.sd for r in rows})
+
+
+def test_subject_means_agree_with_hddm_under_its_priors(motion, reference):
+    levels = "~ 0 + C(prevresp)"
+    spec = Spec(
+        z=Free(levels, prior=Prior(0, 0.5, 0.05, pool_spread=True)),
+        v_bias=Free(levels, prior=Prior(0, 3, 2, pool_spread=True)),
+        v=Free(prior=Prior(2, 3, 2)),
+        sv="shared",
+    )
+    assert gaps_to_hddm(sample(motion, spec), reference("hddm_motion_subjects.csv")).max() < 0.5
