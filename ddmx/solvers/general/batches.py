@@ -56,7 +56,7 @@ def nudge(values: Floats, rows: Ints, scales: Floats, ceilings: Floats) -> tuple
         for i, row in enumerate(rows):
             value = values[row, c]
             size = min(values[Z, c], 1 - values[Z, c]) if row in (Z, SZ) else abs(value)
-            step = _NUDGE * 2.0 ** math.floor(math.log2(max(size, scales[row])))
+            step = _NUDGE * 2.0 ** np.floor(np.log2(max(size, scales[row])))
             if value + step > ceilings[row] or (row == SZ and value > step):
                 step = -step
             lanes[row, c, i + 1] = value + step

@@ -41,7 +41,7 @@ def evaluate(model: Model, columns: Floats, y: Floats, t: Floats) -> Dynamics:
     """
     p = SimpleNamespace(**dict(zip(model.parameters, columns[1:, :, None, None], strict=True)))
     lower = _as_cube(model.lower_bound(t, p))
-    gap = model.upper_bound(t, p) - lower
+    gap = _as_cube(model.upper_bound(t, p)) - lower
     x = lower + y * gap
     return Dynamics(_as_cube(model.drift(x, t, p)), _as_cube(model.diffusion(x, t, p)), lower, gap)
 

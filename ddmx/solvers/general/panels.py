@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
-from ddmx.solvers.general.layout import MAX_PANELS, SAMPLES
+from ddmx.solvers.general.layout import SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
 from ddmx.solvers.simd import LANES, kernel, largest, load, maximum, splat
 
@@ -91,13 +91,15 @@ def _cut(probe: Probe, sets: Ints, features: Floats, points: Floats) -> tuple[Fl
     return np.where(kinds == SMOOTH, low + width * gentle, found), kinds
 
 
-def _gather(count: int, begin: float, found: list[tuple[Ints, Floats, Floats, Ints]]) -> Panels:
+def _gather(
+    count: int, begin: float, found: list[tuple[Ints, Floats, Floats, Ints]], most: int
+) -> Panels:
     """Order each set's resolved panels, up to the first gap between them."""
     sets, lows, highs, kinds = (np.concatenate(part) for part in zip(*found, strict=True))
     order = np.lexsort((lows, sets))
     sets, lows, highs, kinds = sets[order], lows[order], highs[order], kinds[order]
     rank = np.arange(len(sets)) - np.searchsorted(sets, sets)
-    counts = np.minimum(np.bincount(sets, minlength=count), MAX_PANELS)
+    counts = np.minimum(np.bincount(sets, minlength=count), most)
     gap = lows != np.where(rank == 0, begin, np.roll(highs, 1))
     np.minimum.at(counts, sets[gap], rank[gap])
     keep = rank < counts[sets]
@@ -113,8 +115,11 @@ def uncut(count: int, edges: Floats) -> Panels:
     return Panels(edges + kinds, kinds, np.full(count, len(edges) - 1))
 
 
-def subdivide(probe: Probe, count: int, edges: Floats, checks: int) -> Panels:
-    """Cut the panels between ``edges`` until polynomials match ``checks`` points on each."""
+def subdivide(probe: Probe, count: int, edges: Floats, checks: int, most: int) -> Panels:
+    """Cut the panels between ``edges`` until polynomials match ``checks`` points on each.
+
+    A parameter set gets at most ``most`` panels.
+    """
     unit, matrix = _test_points(checks)
     sets, index = np.divmod(np.arange(count * (len(edges) - 1)), len(edges) - 1)
     low, high, kinds = edges[index], edges[index + 1], np.zeros_like(sets)
@@ -133,10 +138,10 @@ def subdivide(probe: Probe, count: int, edges: Floats, checks: int) -> Panels:
             return uncut(count, edges)
         found.append((sets[~bad], low[~bad], high[~bad], kinds[~bad]))
         cuts += np.bincount(sets[bad], minlength=count)
-        bad &= cuts[sets] < 2 * MAX_PANELS
+        bad &= cuts[sets] < 2 * most
         if not bad.any():
             break
         cut, new = _cut(probe, sets[bad], features[bad, :, SAMPLES:], points[bad, SAMPLES:])
         sets, kinds = np.tile(sets[bad], 2), np.concatenate([kinds[bad], new])
         low, high = np.concatenate([low[bad], cut]), np.concatenate([cut, high[bad]])
-    return _gather(count, edges[0], found)
+    return _gather(count, edges[0], found, most)

@@ -29,7 +29,7 @@ class _Deferred(JITCodeLibrary):
 
 @cache
 def _lower(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.forceinline = "numpy", inlined
     typing, target = cpu_target.typing_context, cpu_target.target_context

@@ -31,7 +31,7 @@ from ddmx.solvers.simd import Vec, splat
 
 CDF_TOLERANCE = 2e-5
 DENSITY_TOLERANCE = 3e-4
-"""For the density times the time since the start or the last rough time, relative where that exceeds 1."""
+"""For density × time since the start or the last rough time; relative where that exceeds 1."""
 _DEEPEST_DIP = (2e-2, 1e-3, 3e-4, 1e-4, 1e-4, 1e-4)
 
 

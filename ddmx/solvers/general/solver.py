@@ -12,7 +12,7 @@ from ddmx.solvers.general.rows import WIDTH
 from ddmx.solvers.general.tabulate import tabulate
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
-_SOLVES_AT_ONCE = (256, 32)
+_SOLVES_AT_ONCE = (256, 8)
 """For constant and for changing dynamics; this keeps their tables small."""
 _MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)
 
@@ -56,7 +56,7 @@ class GeneralSolver:
             used = 1 + int(np.count_nonzero(rows >= Z))
             self._solve(SUM, lanes, used, horizons, observations, cells, cells.begin, totals)
             batches.differences(totals, lanes, steps, rows, gradient)
-        return totals[:, 0].copy(), gradient
+        return np.where(np.isfinite(values).all(axis=0), totals[:, 0], np.nan), gradient
 
     def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
         """Return each observation's unweighted log-likelihood, cell after cell."""

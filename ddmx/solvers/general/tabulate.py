@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.errors import DdmxError
 from ddmx.solvers.contract import NOISE, SZ, A, Z
 from ddmx.solvers.general.dynamics import Dynamics, Model, evaluate
-from ddmx.solvers.general.layout import SAMPLES
+from ddmx.solvers.general.layout import MAX_PANELS, SAMPLES
 from ddmx.solvers.general.panels import STEP, Panels, Probe, locate, subdivide, uncut
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
 from ddmx.solvers.general.rows import WIDTH
 from ddmx.solvers.simd import kernel
 
 _STATE_CHECKS, _TIME_CHECKS = 128, 512
+_MOVING_STATE_PANELS = 24
 _WHOLE = np.array([0.0, 1.0])
 _ZERO = np.zeros((1, 1, 1))
 # Round numbers are avoided throughout, because that is where users put their steps.
@@ -103,13 +105,17 @@ def _state_probe(model: Model, columns: Floats, times: Floats | None) -> Probe:
     return probe
 
 
-def _axis(probe: Probe, columns: Floats, edges: Floats, checks: int) -> tuple[Floats, Panels]:
+def _axis(
+    probe: Probe, columns: Floats, edges: Floats, checks: int, most: int
+) -> tuple[Floats, Panels]:
     """Return (position, kind) of each edge in each lane, and the panels of lane 0.
 
     Each lane finds its own steps, so that their positions have gradients.
     """
     _, solves, lanes = columns.shape
-    panels = subdivide(lambda sets, points: probe(sets * lanes, points), solves, edges, checks)
+    panels = subdivide(
+        lambda sets, points: probe(sets * lanes, points), solves, edges, checks, most
+    )
     marks = np.empty((solves, lanes, panels.edges.shape[1], 2))
     marks[..., 0], marks[..., 1] = panels.edges[:, None], panels.kinds[:, None]
     marks = marks.reshape(solves * lanes, -1, 2)
@@ -176,6 +182,16 @@ def _misfits(
     return bad
 
 
+def _check_shapes(dynamics: Dynamics, shape: tuple[int, int, int]) -> None:
+    """The kernels read these arrays unchecked."""
+    for name, part in zip(dynamics._fields, dynamics, strict=True):
+        if part.ndim > 3 or any(n != 1 and n != m for n, m in zip(part.shape, shape, strict=True)):
+            raise DdmxError(
+                f"The model's {name} has shape {part.shape} for arguments that broadcast to "
+                f"{shape}. Combine the arguments element by element."
+            )
+
+
 def _before_first(bad: Bools, counts: Ints) -> Ints:
     return np.minimum(counts, np.where(bad.any(axis=1), bad.argmax(axis=1), counts))
 
@@ -191,15 +207,17 @@ def tabulate(
     y, t, test_times = _ZERO, _ZERO, None
     if by_time:
         edges = np.r_[0, _FIRST_EDGE * 2.0 ** np.arange(np.log2(horizon / _FIRST_EDGE) + 1)]
-        time_marks, time = _axis(_time_probe(model, flat), columns, edges, _TIME_CHECKS)
+        time_marks, time = _axis(_time_probe(model, flat), columns, edges, _TIME_CHECKS, MAX_PANELS)
         t = _points(time_marks[..., 0], SAMPLE_NODES)[..., None]
         test_times = np.repeat(_points(time.edges, _BETWEEN[::2]), lanes, axis=0)
     if by_state:
+        most = _MOVING_STATE_PANELS if by_time else MAX_PANELS
         state_marks, state = _axis(
-            _state_probe(model, flat, test_times), columns, _WHOLE, _STATE_CHECKS
+            _state_probe(model, flat, test_times), columns, _WHOLE, _STATE_CHECKS, most
         )
         y = _points(state_marks[..., 0], SAMPLE_NODES)[:, None]
     dynamics, time_panels = evaluate(model, flat, y, t), time.counts
+    _check_shapes(dynamics, (solves * lanes, t.shape[1], y.shape[2]))
     if dynamics.gap.shape[1] > 1 and time.kinds.any():
         time_panels = _before_first(_jumps(dynamics, lanes), time_panels)
     if by_time and by_state:
