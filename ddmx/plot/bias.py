@@ -11,7 +11,7 @@ from ddmx.errors import unknown
 from ddmx.plot import style
 
 _Z95 = 1.96
-_LABEL = "P(choice follows own bias)"
+_LABEL = "P(follows own bias)"
 
 
 def conditional_bias(

@@ -94,10 +94,8 @@ def scatter(
             ax.errorbar(*points.mean(axis=1), yerr=y_sem, xerr=x_sem, color=style.INK, lw=1.8)
     ax.locator_params(nbins=5)
     if others:
-        labels, title = x[others[0]].values, style.literal(others[0])
-        style.legend(
-            ax, handles, labels, title=title, loc="best", handletextpad=0, labelspacing=0.2
-        )
+        tight = {"handletextpad": 0, "labelspacing": 0.2, "borderaxespad": 0}
+        style.legend(ax, handles, x[others[0]].values, loc="best", **tight)
     return figure
 
 

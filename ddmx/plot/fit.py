@@ -17,6 +17,7 @@ from ddmx.plot import style
 from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
 
 FEWEST_FOR_QUANTILES = 5
+_SIGNS = {-1: style.BLUE, 0: style.GREY, 1: style.VERMILION}
 
 
 def rt_distributions(
@@ -41,6 +42,8 @@ def rt_distributions(
     columns, edges = _columns(by, trials, predicted), _edges(trials)
     observed = pool(trials, columns, edges=edges, sign=by is None)
     colours = {name: style.colour(i) for i, name in enumerate(observed["condition"].to_numpy())}
+    if by is None and columns:
+        colours = dict(zip(colours, (_SIGNS[s] for s in observed["stimulus"].values), strict=True))
     for name, density in zip(colours, observed["density"].to_numpy(), strict=True):
         lower, upper = density
         ax.stairs(upper, edges, baseline=-lower, fill=True, color=colours[name], alpha=0.3, lw=0)
@@ -146,7 +149,7 @@ def _edges(trials: xr.Dataset) -> Floats:
     rt = rt[np.isfinite(rt)]
     if not rt.size:
         raise DdmxError("There is no answered trial to draw.")
-    return np.linspace(0, 1.1 * np.quantile(rt, 0.99), int(np.clip(np.sqrt(rt.size), 12, 50)))
+    return np.linspace(0, 1.1 * np.quantile(rt, 0.99), int(np.clip(np.sqrt(rt.size), 12, 41)))
 
 
 def _points(pooled: xr.Dataset, shown: np.ndarray) -> Floats:

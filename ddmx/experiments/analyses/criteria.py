@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import ddmx
-from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
 from ddmx.experiments.drawing import grids, model_colours
+from ddmx.experiments.rivals import require_rivals
 from ddmx.experiments.study import Study
 
 if TYPE_CHECKING:
@@ -32,13 +32,7 @@ class InformationCriteria(Analysis):
     def check(self, study: Study) -> None:
         if self.baseline:
             study.require_models(self.baseline)
-        for data in study.data:
-            methods = {study.estimator(data, model).method for model in study.models(data)}
-            if len(methods) > 1 or len(study.same_rows(data)) > 1:
-                raise DdmxError(
-                    f"The models of {data} differ in their estimator or row filter, so their "
-                    "criteria cannot be compared. Give this analysis `models` that are alike."
-                )
+        require_rivals(study)
 
     def run(self, study: Study) -> Iterator[Item]:
         compare = ddmx.compare.information_criteria

@@ -115,10 +115,12 @@ class DriftSensitivity(Analysis):
             pair, result = points[key].squeeze(_lone(points[key])), results[key]
             ddmx.plot.scatter(pair["dprime"].rename("d′"), pair[self.parameter], ax=ax)
             r = "partial r" if result["levels"] > 1 else "r"
-            return f"{fit_title(study, *key)}: {r} = {result['r']:.2f}, {p_text(result['pvalue'])}"
+            return f"{fit_title(study, *key)}\n{r} = {result['r']:.2f}, {p_text(result['pvalue'])}"
 
         caption = "Each point is a subject, or a subject at one level."
-        yield from grids(f"{self.parameter} against d′", list(study), draw, caption=caption)
+        yield from grids(
+            f"{self.parameter} against d′", list(study), draw, caption=caption, size=(3.4, 3.0)
+        )
 
         def by_level(key: Key, ax: "Axes") -> str:
             ddmx.plot.strip(points[key][self.parameter], 0, ax=ax)
