@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -80,6 +81,9 @@ def fit(
         str, Option("--model", "-m", metavar="NAME", help="See `ddmx models`.")
     ] = "ddm",
     out: Out = None,
+    figures: Annotated[
+        bool, Option("--figures", help="Also draw the data against the fit. Needs --out.")
+    ] = False,
     param: Annotated[
         list[str] | None,
         _text("NAME=VALUE", "A number, free, shared or a formula: 'v=~ level'.", "--param", "-p"),
@@ -121,9 +125,10 @@ def fit(
 ) -> None:
     """Fit one model to a file and print the estimates."""
     from ddmx.experiments.analyses.estimates import Estimates
-    from ddmx.experiments.analyses.goodness import GoodnessOfFit
     from ddmx.experiments.shorthand import as_filter, as_settings
 
+    if figures and not out:
+        raise DdmxError("--figures needs a folder to save them in. Add --out DIR.")
     data = _given(
         path=file if len(file) > 1 else file[0],
         subject=subject,
@@ -146,8 +151,7 @@ def fit(
         "data": {"trials": data | as_settings(read or [])},
         "models": {model: spec},
         "estimator": _given(method=method, chains=chains, draws=draws, tune=tune),
-        # Without a folder, nobody could see the figures.
-        "analyses": [Estimates(), GoodnessOfFit()] if out else [Estimates()],
+        "analyses": [Estimates(), {"kind": "goodness_of_fit"}] if figures else [Estimates()],
     }
     _run(ddmx.experiments.Experiment(**declared, seed=seed, plugins=plugin or []), out, jobs, quiet)  # type: ignore[arg-type]
 
@@ -196,6 +200,8 @@ def main() -> None:
     # load, and once more at exit, would take a third of the time of a small fit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="ddmx")
     except DdmxError as error:

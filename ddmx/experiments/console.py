@@ -1,5 +1,6 @@
 """What a run prints: progress bars on a terminal, plain lines anywhere else."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from ddmx.report.items import Table
 from ddmx.report.tables import as_text, is_numeric
 
 MOST_ROWS = 120
+LONGEST_SILENCE = 15.0
 
 
 @dataclass
 class _Task:
+    title: str
     total: int
     bar: Any = None
     done: int = 0
@@ -26,10 +29,12 @@ class Console:
 
     def __init__(self, quiet: bool = False) -> None:
         self._rich = rich.console.Console(quiet=quiet, highlight=False, markup=False, emoji=False)
-        self._task = _Task(0)
+        self._task = _Task("", 0)
+        self._last_line = time.monotonic()
 
     def say(self, line: str, style: str = "") -> None:
         """Print one line."""
+        self._last_line = time.monotonic()
         self._rich.print(line, style=style, soft_wrap=True)
 
     def table(self, table: Table) -> None:
@@ -53,10 +58,10 @@ class Console:
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[None]:
         """Count ``total`` steps, each marked by `advance`."""
-        outer, self._task = self._task, _Task(total)
+        outer, self._task = self._task, _Task(title, total)
         try:
             if self._rich.is_terminal and total:
-                with self._bar(title, outer):
+                with self._bar(outer):
                     yield
             else:
                 yield
@@ -69,13 +74,16 @@ class Console:
         task.done += 1
         if task.bar:
             task.bar.advance(task.bar.task_ids[-1])
+        elif not line and time.monotonic() - self._last_line > LONGEST_SILENCE:
+            line = task.title
         if line:
+            self._last_line = time.monotonic()
             self._rich.print(
                 Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line), soft_wrap=True
             )
 
     @contextmanager
-    def _bar(self, title: str, outer: _Task) -> Iterator[None]:
+    def _bar(self, outer: _Task) -> Iterator[None]:
         from rich import progress
 
         bar = self._task.bar = outer.bar or progress.Progress(
@@ -87,7 +95,7 @@ class Console:
             console=self._rich,
             transient=True,
         )
-        row = bar.add_task(title, total=self._task.total)
+        row = bar.add_task(self._task.title, total=self._task.total)
         bar.start()
         try:
             yield

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
@@ -106,9 +107,15 @@ class DaskExecutor(Executor):
 
     def __init__(self, client: Any) -> None:
         super().__init__(cores=1)
-        self._owned = isinstance(client, str)
-        self._client = _connect(client) if self._owned else client
-        self._executor = self._client.get_executor(pure=False)
+        self._held = ExitStack()
+        if isinstance(client, str):
+            client = _connect(client)
+            self._held.callback(client.close)
+        import dask
+
+        # Under a default client, xarray would ask the scheduler for a lock on every array it saves.
+        self._held.enter_context(dask.config.set(scheduler="threads"))
+        self._executor = client.get_executor(pure=False)
 
     def expect(self, jobs: int, seconds: float) -> None:
         # All jobs are queued at once, so that an adaptive cluster sees the demand.
@@ -119,8 +126,7 @@ class DaskExecutor(Executor):
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
-        if self._owned:
-            self._client.close()
+        self._held.close()
 
 
 def make_executor(n_jobs: int | None, client: Any) -> Executor:

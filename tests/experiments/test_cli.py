@@ -76,6 +76,11 @@ def test_fit_without_a_folder_prints_and_keeps_nothing(command, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["pilot.csv"]
 
 
+def test_fit_draws_figures_when_asked(command, tmp_path):
+    assert command("fit", "pilot.csv", "--keep", "subject=1", "--figures", "-o", "o")[0] == 0
+    assert list((tmp_path / "o/figures").glob("goodness_of_fit*.svg"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -88,6 +93,7 @@ def test_fit_without_a_folder_prints_and_keeps_nothing(command, tmp_path):
         ("fit pilot.csv --keep rt", "Cannot read the filter"),
         ("fit pilot.csv --method bayes", "'hierarchical'"),
         ("fit pilot.csv --out pilot.csv", "Cannot write to pilot.csv"),
+        ("fit pilot.csv --figures", "Add --out DIR"),
         ("run absent.toml", "no experiment file"),
         ("run pilot.csv", "use `ddmx fit`"),
         ("models dmm", "Did you mean 'ddm'"),

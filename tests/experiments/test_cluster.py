@@ -38,6 +38,8 @@ model = "ddm"
 [models.staged]
 model = "leaky"
 t0 = { fit = "plain" }
+[[analyses]]
+kind = "estimates"
 """
 
 
@@ -67,7 +69,9 @@ def test_a_client_given_in_python_runs_the_work_and_stays_open(study_file, tmp_p
     from distributed import Client, get_task_stream
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with Client(processes=False, n_workers=1, threads_per_worker=1, **options) as client:
+    with Client(
+        processes=False, protocol="tcp", n_workers=1, threads_per_worker=1, **options
+    ) as client:
         with get_task_stream(client) as stream:
             assert run(study_file('[models.m]\nmodel = "ddm"'), client=client, quiet=True).ok
         assert len(stream.data) == 1

@@ -21,6 +21,8 @@ z = "free"
 [models.staged]
 model = "ddm"
 t0 = { fit = "biased" }
+[[analyses]]
+kind = "estimates"
 """
 PLUGIN = """
 import ddmx
@@ -44,8 +46,8 @@ def refitted(path):
 def test_an_edit_refits_only_what_it_touches(study_file, tmp_path, monkeypatch):
     everything = {"plain", "biased", "staged"}
     assert refitted(study_file(MODELS)) == everything
-    assert refitted(study_file(MODELS + 'label = "New"\n[[analyses]]\nkind = "estimates"')) == set()
-    assert not (tmp_path / "out/tables/information_criteria.csv").exists()
+    assert refitted(study_file(MODELS + 'name = "renamed"')) == set()
+    assert not (tmp_path / "out/tables/estimates.csv").exists()
     assert refitted(study_file(MODELS.replace('"free"', "0.45"))) == {"biased", "staged"}
     assert refitted(study_file(MODELS, "seed = 5")) == everything
     assert refitted(study_file("keep = {rt = {lt = 2}}" + MODELS)) == everything

@@ -11,12 +11,15 @@ from ddmx.experiments import Analysis, Data, Experiment, Figure, FromFit, Model,
 from ddmx.experiments.analyses import Estimates, InformationCriteria
 
 PLAIN = ddmx.Spec("ddm")
+TABLES = [InformationCriteria(), Estimates()]
 
 
 @pytest.fixture
 def go(tmp_path, pilot):
     def go(**declared):
-        experiment = Experiment(**{"data": {"pilot": pilot}, "models": {"m": PLAIN}} | declared)
+        experiment = Experiment(
+            **{"data": {"pilot": pilot}, "models": {"m": PLAIN}, "analyses": TABLES} | declared
+        )
         return run(experiment, tmp_path, n_jobs=1, quiet=True)
 
     return go
@@ -147,6 +150,32 @@ def test_an_unconverged_fit_is_a_problem_also_when_reused(go):
         assert "Information criteria (includes unconverged fits)" in page(outcome)
         assert "2 chains of 30 draws after 30 tuning steps" in page(outcome)
     assert outcome.computed == []
+
+
+def test_group_estimates_and_slopes_come_from_the_fit(go, pilot):
+    noisy = pilot.assign(pupil=np.random.default_rng(0).normal(size=len(pilot)))
+    spec, sampler = ddmx.Spec("ddm", a="~ pupil", z="~ prevresp"), {"chains": 2, "draws": 100}
+    outcome = go(
+        data={"pilot": noisy},
+        models={"m": spec},
+        estimator={"method": "hierarchical", "tune": 100, **sampler},
+        analyses=[Estimates()],
+    )
+    fit = outcome.study.fits("pilot")["models/m"]
+    group = outcome.tables["estimates-group"].set_index(["parameter", "condition"])
+    draws = fit["posterior/z_group"].sel(z_condition="prevresp=1")
+    assert group.loc[("z", "prevresp=1"), "upper"] == pytest.approx(draws.quantile(0.975).item())
+    slopes = outcome.tables["estimates-coefficients"].query("coefficient == 'a:pupil'")
+    np.testing.assert_allclose(slopes["estimate"], fit["coef"].sel(coefficient="a:pupil"))
+
+
+def test_rivals_are_fitted_to_the_same_trials_when_a_column_has_gaps(go, pilot):
+    data = {"pilot": Data(trials=pilot.drop(columns=["prevresp", "block"]), history=True)}
+    models = {"m": PLAIN, "history": ddmx.Spec("ddm", z="~ prevresp")}
+    outcome = go(data=data, models=models, analyses=[InformationCriteria()])
+    assert outcome.ok
+    assert (outcome.study.fits("pilot")["n_trials"] == 239).all()
+    assert outcome.tables["data-exclusions"][["from", "rows"]].values.tolist() == [["all fits", 4]]
 
 
 def test_map_repeats_only_the_jobs_that_changed(go, tmp_path):

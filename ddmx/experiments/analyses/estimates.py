@@ -51,6 +51,10 @@ class Estimates(Analysis):
         if rows.empty:
             yield Note("These models estimate no parameter.")
             return
+        # A split shows part of a joint fit, whose group level belongs to all its subjects.
+        if not self.split and len(groups := _each_fit(study, self._group_rows)):
+            caption = "The posterior mean, SD and 95% interval of each group-level value."
+            yield Table("Group estimates", groups, name="group", caption=caption, main=self.main)
         alone = rows["subject"].nunique() == 1
         if not alone:
             caption = "Mean, SD and range of the estimates of the subjects whose fit converged."
@@ -77,8 +81,23 @@ class Estimates(Analysis):
             )
         yield Table("Fit of each subject", fits, name="fit")
 
+    def _names(self, study: Study, data: str, model: str) -> list[str]:
+        return [
+            name for name in _estimated(study, data, model) if name in (self.parameters or [name])
+        ]
+
+    def _group_rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
+        fit, names = study.fits(data, model), self._names(study, data, model)
+        if study.estimator(data, model).method != "hierarchical" or not names:
+            return pd.DataFrame()
+        posterior = detail(fit).children["posterior"].dataset
+        rows = stacked(
+            {name: _posterior_rows(posterior[f"{name}_group"]) for name in names}, "parameter"
+        )
+        return rows.assign(converged=bool(fit["converged"].all()))
+
     def _rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
-        names = [n for n in _estimated(study, data, model) if n in (self.parameters or [n])]
+        names = self._names(study, data, model)
         tables = {name: _parameter_rows(study.fits(data, model), name) for name in names}
         return stacked(tables, "parameter") if tables else pd.DataFrame()
 
@@ -106,6 +125,20 @@ def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:
     )
     rows = rows[rows["estimate"].notna() | ~rows["converged"]]
     return rows.drop_duplicates(["condition", "subject"])
+
+
+def _posterior_rows(posterior: xr.DataArray) -> pd.DataFrame:
+    conditions = [dim for dim in posterior.dims if dim not in ("chain", "draw")]
+    labels = posterior[str(conditions[0])].values if conditions else ["all"]
+    draws = np.asarray(posterior).reshape(-1, len(labels))
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    summary = {
+        "estimate": draws.mean(axis=0),
+        "se": draws.std(axis=0),
+        "lower": lower,
+        "upper": upper,
+    }
+    return pd.DataFrame({"condition": labels, **summary})
 
 
 def _coefficient_rows(study: Study, data: str, model: str) -> pd.DataFrame:
