@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.explore import best_optimum
 from ddmx.inference.links import ABS
 from ddmx.inference.optimize import Climb, climb, definite, movable, restrict
 from ddmx.inference.parallel import Workers
@@ -41,7 +42,9 @@ def in_chunks(search: Search, workers: Workers, count: int, run: Callable[[Ints]
 
 def search_all(search: Search, workers: Workers, x: Floats, subjects: Ints, free: Bools) -> Climb:
     """Return each subject's global optimum."""
-    return in_chunks(search, workers, len(x), lambda i: search.best(x[i], subjects[i], free[i]))
+    return in_chunks(
+        search, workers, len(x), lambda i: best_optimum(search, x[i], subjects[i], free[i])
+    )
 
 
 def find_optima(search: Search, workers: Workers) -> Optima:

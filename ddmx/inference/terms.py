@@ -52,6 +52,16 @@ class Term:
         return self.link.coefficient(self.typical)
 
     @property
+    def wide(self) -> Floats:
+        """Twice the typical range on the link scale, or the whole of bounds that the user set."""
+        low, high = self.usual
+        margin = (high - low) * (10 if self.boxed and self.role.bounds else 0.5)
+        limits = self.link.coefficient(self.bounds)
+        return np.clip(
+            [low - margin, high + margin], *(limits + 0.01 * np.ptp(limits) * np.array([1, -1]))
+        )
+
+    @property
     def prior(self) -> Prior:
         """The prior on the baseline, with defaults filled in."""
         given, (low, high) = self.role.prior or Prior(), self.usual.tolist()

@@ -26,9 +26,9 @@ def sample(frame, spec, **options):
 
 @pytest.fixture(scope="module")
 def bimodal(study):
-    """One subject whose t0 may lie before or after two fast trials."""
+    """One subject whose t0 may lie before or after six fast trials."""
     frame = study(1, 150, seed=2, v=1.0, a=1.0, t0=0.4)
-    frame.loc[:2, "rt"] = 0.385
+    frame.loc[:5, "rt"] = 0.37
     return frame
 
 
@@ -48,7 +48,7 @@ def test_gradient_of_the_posterior(study, bimodal):
 
 
 def test_a_bimodal_posterior_matches_quadrature(bimodal):
-    t0, a = np.linspace(0.3, 0.44, 281)[:, None], np.linspace(0.7, 1.5, 81)
+    t0, a = np.linspace(0.28, 0.46, 361)[:, None], np.linspace(0.7, 1.5, 81)
     rt, response, stimulus = (
         bimodal[c].to_numpy()[:, None, None] for c in ("rt", "response", "stimulus")
     )
@@ -59,14 +59,14 @@ def test_a_bimodal_posterior_matches_quadrature(bimodal):
     joint = np.exp(loglik - loglik.max()) * stats.lognorm.pdf(a, 0.5)
     marginal = joint.sum(axis=1) * prior.sum(axis=1)
     marginal /= marginal.sum()
-    early = marginal[t0[:, 0] < 0.38].sum()
+    early = marginal[t0[:, 0] < 0.36].sum()
     assert 0.1 < early < 0.9
 
     priors = {"t0": Free(prior=Prior(-1, 0.2, 0.3)), "a": Free(shared=True, prior=Prior(0, 0.5))}
     fits = sample(bimodal, Spec(v=1, **priors), draws=3000)
     posterior = fits["models/m/posterior"]
     assert fits["converged"].all()
-    assert float((posterior["t0"] < 0.38).mean()) == pytest.approx(early, abs=0.025)
+    assert float((posterior["t0"] < 0.36).mean()) == pytest.approx(early, abs=0.025)
     assert fits["t0"].item() == pytest.approx(marginal @ t0[:, 0], abs=0.001)
     by_spread = joint.sum(axis=1) @ prior
     assert posterior["group_sd"].mean() == pytest.approx(

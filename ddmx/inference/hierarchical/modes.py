@@ -10,6 +10,7 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.hierarchical.approximation import Approximation
+from ddmx.inference.hops import moved
 from ddmx.inference.optima import in_chunks
 from ddmx.inference.optimize import Climb
 from ddmx.inference.parallel import Workers
@@ -63,11 +64,11 @@ def find_modes(fit: Approximation, workers: Workers) -> Modes:
 def _other_optima(fit: Approximation, workers: Workers, k: int) -> tuple[Ints, Climb]:
     """Climb from the peaks of each subject's profile along coefficient ``k``."""
     search, count = fit.search, len(fit.modes.x)
-    link, points = search.design.terms["t0"].link, 48 if search.cheap else 16
-    grid = [search.places(s, k, now, points) for s, now in enumerate(link.value(fit.modes.x[:, k]))]
-    subject = np.repeat(np.arange(count), points)
-    x = fit.modes.x[subject]
-    x[:, k] = link.coefficient(np.ravel(grid))
+    points = 48 if search.cheap else 16
+    subject, x = (
+        np.repeat(np.arange(count), points),
+        moved(search, fit.modes.x, np.arange(count), k, points),
+    )
     free = np.tile(fit.precision > 0, (len(x), 1))
     held, stiffness = free & (np.arange(x.shape[1]) != k), fit.stiffness
 
