@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.extending import intrinsic
 
 from ddmx.solvers.general.layout import DEGREE
 from ddmx.solvers.general.polynomials import DERIVATIVE, STIFFNESS
-from ddmx.solvers.general.rows import ROW, WIDTH, to_row, to_vector
+from ddmx.solvers.general.rows import ROW, WIDTH, intrinsic, to_row, to_vector
 from ddmx.solvers.simd import _vector
 
 SIZE = DEGREE + 1

@@ -25,23 +25,29 @@ SUM, EACH, DRAW = range(3)
 
 
 class Job(NamedTuple):
-    """What to compute. Solve ``g`` serves the cells ``order[begins[g]:ends[g]]``.
+    """What to compute for each cell. ``timing`` holds lapse rate, ``t0`` and ``st0`` in lanes.
 
     ``SUM`` writes a row of lanes per cell. ``EACH`` and ``DRAW`` write a column per observation,
     from ``offsets[cell]`` on; ``DRAW`` reads its uniform numbers from ``observations.low``.
     """
 
     task: int
-    level: int
-    verify: bool
-    order: Ints
-    begins: Ints
-    ends: Ints
-    horizons: Floats
-    timing: Floats
     observations: Observations
     cells: Cells
     offsets: Ints
+    horizons: Floats
+    timing: Floats
+    out: Floats
+
+
+class Solves(NamedTuple):
+    """Solve ``g`` serves the cells ``order[begins[g]:ends[g]]``."""
+
+    order: Ints
+    begins: Ints
+    ends: Ints
+    level: int
+    verify: bool
 
 
 @routine
@@ -64,9 +70,10 @@ def _field(tables: Tables, g: int) -> Field:
 
 
 @routine
-def _serve(job: Job, solution: Solution, cell: int, work: Rows, out: Floats) -> bool:
+def _serve(job: Job, solution: Solution, cell: int, work: Rows) -> bool:
     """Do the task for one cell, and return whether the solution reached far enough."""
     begin, end, offset = job.cells.begin[cell], job.cells.end[cell], job.offsets[cell]
+    out = job.out
     if job.task == DRAW:
         if solution.reach < FOREVER or base(solution.left) > 1e-6:
             return False
@@ -88,19 +95,19 @@ def _serve(job: Job, solution: Solution, cell: int, work: Rows, out: Floats) -> 
     return reached
 
 
-def _compile(sources: int) -> Callable[[Tables, Job, Floats, Floats], Bools]:
+def _compile(sources: int) -> Callable[[Tables, Solves, Job, Floats], Bools]:
     """Numba's cache watches only this file and the closure, so the closure names the sources."""
 
     @kernel
-    def run(tables: Tables, job: Job, memory: Floats, out: Floats) -> Bools:
-        work, short = rows_of(memory), np.zeros(len(job.begins), dtype=np.bool_)
+    def run(tables: Tables, solves: Solves, job: Job, memory: Floats) -> Bools:
+        work, short = rows_of(memory), np.zeros(len(solves.begins), dtype=np.bool_)
         for g in range(len(short) if sources else 0):
             if tables.state_panels[g] == 0 or tables.time_panels[g] == 0:
                 continue
-            horizon = job.horizons[job.order[job.begins[g]]]
-            solution = solve(_field(tables, g), work, horizon, job.level, job.verify)
-            for position in range(job.begins[g], job.ends[g] if solution.reach > 0 else 0):
-                short[g] |= not _serve(job, solution, job.order[position], work, out)
+            horizon = job.horizons[solves.order[solves.begins[g]]]
+            solution = solve(_field(tables, g), work, horizon, solves.level, solves.verify)
+            for position in range(solves.begins[g], solves.ends[g] if solution.reach > 0 else 0):
+                short[g] |= not _serve(job, solution, solves.order[position], work)
         return short
 
     return run
@@ -113,4 +120,4 @@ def _checksum() -> int:
 
 
 run = _compile(_checksum())
-"""Fill ``out``, and return which solves fell short of the times that their cells need."""
+"""Fill ``job.out``, and return which solves fell short of the times that their cells need."""

@@ -220,4 +220,7 @@ def build_mesh(field: Field, work: Rows, snapshots: int, brief: float, level: in
         _add_layers(field, work, size, slowest * exp(lane_numbers() * (span / (WIDTH - 1))))
         _add_waves(work, size, low, high)
     _accumulate(field, work, size)
-    return _place_vertices(field, work, size, ELEMENTS_PER_RADIAN[level])
+    # A narrow pulse gathers error over every element that it crosses.
+    length = max(need[size - 1] - 20, 0.0) * (1 - high + low)
+    density = ELEMENTS_PER_RADIAN[level] * min(1 + length / 150, 1.4)
+    return _place_vertices(field, work, size, density)

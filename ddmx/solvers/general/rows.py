@@ -8,16 +8,12 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba import extending, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ddmx.solvers.simd import LANES, _vector, _widen
+
+intrinsic: Any = extending.intrinsic
 
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""

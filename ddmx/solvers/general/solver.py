@@ -6,7 +6,7 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, Observations, Z
 from ddmx.solvers.general import batches
 from ddmx.solvers.general.dynamics import Model, dependence
-from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, run
+from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, Solves, run
 from ddmx.solvers.general.layout import scratch
 from ddmx.solvers.general.rows import WIDTH
 from ddmx.solvers.general.tabulate import tabulate
@@ -15,6 +15,10 @@ _NO_ROWS = np.zeros(0, dtype=np.int64)
 _SOLVES_AT_ONCE = (256, 8)
 """For constant and for changing dynamics; this keeps their tables small."""
 _MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)
+
+
+def _timing(lanes: Floats) -> Floats:
+    return np.ascontiguousarray(lanes[:Z].transpose(1, 0, 2))
 
 
 class GeneralSolver:
@@ -53,8 +57,8 @@ class GeneralSolver:
             rows = every[begin : begin + WIDTH - 1]
             lanes, steps = batches.nudge(values, rows, self._scales, self._ceilings)
             totals = np.full((len(horizons), WIDTH), np.nan)
-            used = 1 + int(np.count_nonzero(rows >= Z))
-            self._solve(SUM, lanes, used, horizons, observations, cells, cells.begin, totals)
+            job = Job(SUM, observations, cells, cells.begin, horizons, _timing(lanes), totals)
+            self._solve(job, lanes[..., : 1 + np.count_nonzero(rows >= Z)], verify=False)
             batches.differences(totals, lanes, steps, rows, gradient)
         return np.where(np.isfinite(values).all(axis=0), totals[:, 0], np.nan), gradient
 
@@ -79,52 +83,29 @@ class GeneralSolver:
         values, counts = np.array(values, dtype=float, order="C"), cells.end - cells.begin
         lanes, _ = batches.nudge(values, _NO_ROWS, self._scales, self._ceilings)
         out = np.full((2 if task == DRAW else 1, counts.sum()), np.nan)
-        self._solve(task, lanes, 1, horizons, observations, cells, np.cumsum(counts) - counts, out)
+        job = Job(
+            task, observations, cells, np.cumsum(counts) - counts, horizons, _timing(lanes), out
+        )
+        self._solve(job, lanes[..., :1], verify=self.level > COARSE)
         return out
 
-    def _solve(
-        self,
-        task: int,
-        lanes: Floats,
-        used: int,
-        horizons: Floats,
-        observations: Observations,
-        cells: Cells,
-        offsets: Ints,
-        out: Floats,
-    ) -> None:
-        """Solve once for each distinct cell, of which the first ``used`` lanes differ."""
-        if not len(horizons):
+    @np.errstate(all="ignore")
+    def _solve(self, job: Job, lanes: Floats, verify: bool) -> None:
+        """Solve once for each distinct cell. ``lanes`` holds only those whose dynamics differ."""
+        if not len(job.horizons):
             return
-        order, splits = batches.group(lanes[..., 0], horizons)
-        timing = np.ascontiguousarray(lanes[:Z].transpose(1, 0, 2))
-        verify = task != SUM and self.level > COARSE
-        with np.errstate(all="ignore"):
-            by_state, by_time = self._dependence = self._dependence or dependence(
-                self.model, lanes[..., 0]
-            )
-            size = _SOLVES_AT_ONCE[by_time]
-            for first in range(0, len(splits) - 1, size):
-                part = splits[first : first + size + 1]
-                begins, ends = part[:-1], part[1:]
-                # Changing dynamics are tabulated further ahead only where that proves necessary.
-                for horizon in _MOVING_HORIZONS:
-                    columns = np.ascontiguousarray(lanes[:, order[begins], :used])
-                    tables = tabulate(self.model, columns, by_state, by_time, horizon)
-                    job = Job(
-                        task,
-                        self.level,
-                        verify,
-                        order,
-                        begins,
-                        ends,
-                        horizons,
-                        timing,
-                        observations,
-                        cells,
-                        offsets,
-                    )
-                    short = run(tables, job, scratch(), out)
-                    if not (by_time and short.any()):
-                        break
-                    begins, ends = begins[short], ends[short]
+        order, splits = batches.group(lanes[..., 0], job.horizons)
+        self._dependence = self._dependence or dependence(self.model, lanes[..., 0])
+        by_state, by_time = self._dependence
+        size, scrutiny = _SOLVES_AT_ONCE[by_time], 4 if verify or self.level > DEFAULT else 1
+        for first in range(0, len(splits) - 1, size):
+            part = splits[first : first + size + 1]
+            begins, ends = part[:-1], part[1:]
+            # Changing dynamics are tabulated further ahead only where that proves necessary.
+            for horizon in _MOVING_HORIZONS:
+                columns = np.ascontiguousarray(lanes[:, order[begins]])
+                tables = tabulate(self.model, columns, by_state, by_time, horizon, scrutiny)
+                short = run(tables, Solves(order, begins, ends, self.level, verify), job, scratch())
+                if not (by_time and short.any()):
+                    break
+                begins, ends = begins[short], ends[short]

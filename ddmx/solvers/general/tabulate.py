@@ -116,9 +116,8 @@ def _axis(
     panels = subdivide(
         lambda sets, points: probe(sets * lanes, points), solves, edges, checks, most
     )
-    marks = np.empty((solves, lanes, panels.edges.shape[1], 2))
-    marks[..., 0], marks[..., 1] = panels.edges[:, None], panels.kinds[:, None]
-    marks = marks.reshape(solves * lanes, -1, 2)
+    marks = np.empty((solves * lanes, panels.edges.shape[1], 2))
+    marks[..., 0], marks[..., 1] = panels.edges.repeat(lanes, 0), panels.kinds.repeat(lanes, 0)
     if lanes > 1 and panels.kinds.any():
         sets, index = np.nonzero(marks[..., 1] == STEP)
         near = marks[sets, index, 0]
@@ -197,9 +196,12 @@ def _before_first(bad: Bools, counts: Ints) -> Ints:
 
 
 def tabulate(
-    model: Model, columns: Floats, by_state: bool, by_time: bool, horizon: float
+    model: Model, columns: Floats, by_state: bool, by_time: bool, horizon: float, scrutiny: int
 ) -> Tables:
-    """Tabulate ``columns``, on (parameter, solve, lane), up to at least ``horizon``."""
+    """Tabulate ``columns``, on (parameter, solve, lane), up to at least ``horizon``.
+
+    ``scrutiny`` multiplies the number of points at which narrow features are looked for.
+    """
     rows, solves, lanes = columns.shape
     flat = columns.reshape(rows, -1)
     state_marks = time_marks = np.array([[[0.0, 0.0], [1.0, 0.0]]])
@@ -207,13 +209,15 @@ def tabulate(
     y, t, test_times = _ZERO, _ZERO, None
     if by_time:
         edges = np.r_[0, _FIRST_EDGE * 2.0 ** np.arange(np.log2(horizon / _FIRST_EDGE) + 1)]
-        time_marks, time = _axis(_time_probe(model, flat), columns, edges, _TIME_CHECKS, MAX_PANELS)
+        time_marks, time = _axis(
+            _time_probe(model, flat), columns, edges, scrutiny * _TIME_CHECKS, MAX_PANELS
+        )
         t = _points(time_marks[..., 0], SAMPLE_NODES)[..., None]
         test_times = np.repeat(_points(time.edges, _BETWEEN[::2]), lanes, axis=0)
     if by_state:
         most = _MOVING_STATE_PANELS if by_time else MAX_PANELS
         state_marks, state = _axis(
-            _state_probe(model, flat, test_times), columns, _WHOLE, _STATE_CHECKS, most
+            _state_probe(model, flat, test_times), columns, _WHOLE, scrutiny * _STATE_CHECKS, most
         )
         y = _points(state_marks[..., 0], SAMPLE_NODES)[:, None]
     dynamics, time_panels = evaluate(model, flat, y, t), time.counts
@@ -225,7 +229,7 @@ def tabulate(
             lambda y, t: evaluate(model, columns[..., 0], y, t), dynamics, lanes, state, time
         )
         time_panels = _before_first(bad, time_panels)
-    drift, noise = (np.require(part, requirements="CW") for part in dynamics[:2])
+    drift, noise = (np.require(part, requirements=["C", "W"]) for part in dynamics[:2])
     frame = _frame(dynamics, time_marks[..., 0])
     state_panels = np.where(state.edges[:, -1] == 1, state.counts, 0)
     packed = _pack(drift, noise, frame, state_marks, time_marks, columns)
