@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -69,9 +70,9 @@ def _cells(
             ink = "white" if abs(value) > 0.6 else style.INK
             look = {"ha": "center", "va": "center", "size": style.SMALL, "color": ink}
             ax.text(column + 0.5, row + 0.5, text, look)
-    upright = max(len(line) for name in columns for line in f"{name} ".splitlines()) <= 8
-    turn = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(n, 20) for n in columns], **turn)
+    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(n, 20) for n in columns])
+    if any(len(word) > 8 for name in columns for word in name.splitlines()):
+        setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
     ax.set_yticks(np.arange(len(rows)) + 0.5, [style.literal(name, 20) for name in rows])
     ax.yaxis.set_inverted(True)
     ax.tick_params(length=0)

@@ -1,7 +1,7 @@
 """Potentials, trajectories and drifts at declared values, which need no fit."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -60,15 +60,15 @@ class Dynamics(Analysis):
 
         def paths(noisy: bool, ax: "Axes") -> str:
             timing = {"duration": self.duration, "dt": self.duration / _STEPS}
-            options = {"noisy": noisy, "seed": study.seed, **timing, **self.parameters}
+            options: Any = {"noisy": noisy, "seed": study.seed, **timing, **self.parameters}
             ddmx.plot.trajectories(ddmx.theory.trajectories(self.model, starts, **options), ax=ax)
             return "With noise" if noisy else "Without noise"
 
         setting = f"{self.model} with {_listed(self.parameters)}."
         caption = f"{setting} The state rolls downhill, and each curve ends at its bounds."
-        names = list(self.vary) or [None]
+        names: list[str | None] = [*self.vary] or [None]
         yield from grids("Potentials", names, potentials, name="potentials", caption=caption)
-        caption = f"{setting} Blue paths end at the upper bound, red at the lower, grey at neither."
+        caption = f"{setting} Blue paths reach the upper bound, orange the lower, grey neither."
         yield from grids("Trajectories", [False, True], paths, name="paths", caption=caption)
 
     def _potential(self, changes: dict[str, float]) -> xr.DataArray:

@@ -117,12 +117,12 @@ class PairedLosses(FitsOrTable):
         labels = names if self.table else [study.model_label(name) for name in names]
         complete = frame.notna().all(axis="columns").to_numpy()
         if not complete.all():
-            text = f"Left out for want of a loss: {_named(frame[~complete])}."
+            text = f"Left out for want of a loss: subjects {_named(frame[~complete])}."
             yield Note(text, warning=True)
         frame = frame[complete]
         kept = frame[self._passes(frame)]
         if len(kept) < len(frame):
-            yield Note(f"The exclusion rule leaves out {_named(frame.drop(kept.index))}.")
+            yield Note(f"The exclusion rule leaves out subjects {_named(frame.drop(kept.index))}.")
         difference = f"{labels[0]} minus {labels[1]}"
         caption = (
             f"{difference}; alternative: {self.alternative}. Lower losses are better, so n_greater "
@@ -130,7 +130,7 @@ class PairedLosses(FitsOrTable):
         )
         yield Table("Paired t tests", self._tests(frame, kept), caption=caption, main=True)
         if len(kept):
-            yield _figure(kept, labels)
+            yield _figure(kept if self.table else kept.rename(study.label, level="data"), labels)
         each = frame.stack("model").assign(
             kept=lambda f: f.index.droplevel("model").isin(kept.index)
         )
@@ -216,18 +216,20 @@ def _as_array(frame: pd.DataFrame) -> xr.DataArray:
 
 def _named(frame: pd.DataFrame) -> str:
     subjects = frame.index.to_frame(index=False).groupby("data", sort=False)["subject"]
-    return "; ".join(f"{data}: subject {listed(list(map(str, ids)))}" for data, ids in subjects)
+    return "; ".join(f"{listed(map(str, ids))} in {data}" for data, ids in subjects)
 
 
 def _figure(frame: pd.DataFrame, labels: list[str]) -> Figure:
     values = _as_array(frame).assign_coords(model=labels)
     losses = values["loss"].values.tolist()
-    figure, axes = ddmx.plot.panels(2 * len(losses), columns=len(losses), size=(3.5, 2.6))
+    figure, axes = ddmx.plot.panels(2 * len(losses), columns=len(losses), size=(3.3, 2.6))
     for loss, above, below in zip(losses, axes, axes[len(losses) :], strict=False):
         ddmx.plot.paired(values.sel(loss=loss).rename(LABELS.get(loss, loss)), ax=above)
         gaps = frame[loss].iloc[:, 0] - frame[loss].iloc[:, 1]
         by_data = xr.DataArray(gaps.unstack("subject", sort=False))
         ddmx.plot.strip(by_data.rename(f"{labels[0]} − {labels[1]}"), reference=0, ax=below)
+        below.tick_params(labelleft=loss == losses[0])
+        below.locator_params(axis="x", nbins=4)
     caption = (
         "Above, a line for each fit that was kept, and the means with 95% intervals. Below, the "
         f"differences and their mean: points right of the line favour {labels[1]}."

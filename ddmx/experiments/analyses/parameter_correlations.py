@@ -122,7 +122,7 @@ class ParameterCorrelations(FitsOrTable):
     def methods(self) -> str:
         source = f" in {self.table.origin}" if self.table else ""
         rows = "subjects" if self.average else "subjects and conditions"
-        without = f" (without {listed(list(map(str, self.without)))})" if self.without else ""
+        without = f" (without {listed(map(str, self.without))})" if self.without else ""
         text = f"Pearson correlations between the estimates{source} were taken over {rows}{without}"
         if self.pca:
             kept = self.pca.components or "those with an eigenvalue above 1"
@@ -204,4 +204,5 @@ def _components(result: xr.Dataset) -> Iterator[Item]:
     table = pd.concat([table, shares]).rename_axis(index="variable", columns=None)
     caption = f"The components explain {result['variance_share'].sum():.1%} of the variance."
     yield Table("Component loadings", table, name="loadings", caption=caption, main=True)
+    caption = "Loadings of 0.4 or more in size are written out. Below: each component's variance."
     yield Figure("Component loadings", ddmx.plot.loadings(result), name="loadings", caption=caption)
