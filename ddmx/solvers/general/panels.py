@@ -91,6 +91,13 @@ def _cut(probe: Probe, sets: Ints, features: Floats, points: Floats) -> tuple[Fl
     return np.where(kinds == SMOOTH, low + width * gentle, found), kinds
 
 
+def _ranks(sets: Ints, lows: Floats) -> Ints:
+    """Return each panel's position among those of its set."""
+    order, ranks = np.lexsort((lows, sets)), np.empty_like(sets)
+    ranks[order] = np.arange(len(sets)) - np.searchsorted(sets[order], sets[order])
+    return ranks
+
+
 def _gather(
     count: int, begin: float, found: list[tuple[Ints, Floats, Floats, Ints]], most: int
 ) -> Panels:
@@ -98,7 +105,7 @@ def _gather(
     sets, lows, highs, kinds = (np.concatenate(part) for part in zip(*found, strict=True))
     order = np.lexsort((lows, sets))
     sets, lows, highs, kinds = sets[order], lows[order], highs[order], kinds[order]
-    rank = np.arange(len(sets)) - np.searchsorted(sets, sets)
+    rank = _ranks(sets, lows)
     counts = np.minimum(np.bincount(sets, minlength=count), most)
     gap = lows != np.where(rank == 0, begin, np.roll(highs, 1))
     np.minimum.at(counts, sets[gap], rank[gap])
@@ -123,7 +130,7 @@ def subdivide(probe: Probe, count: int, edges: Floats, checks: int, most: int) -
     unit, matrix = _test_points(checks)
     sets, index = np.divmod(np.arange(count * (len(edges) - 1)), len(edges) - 1)
     low, high, kinds = edges[index], edges[index + 1], np.zeros_like(sets)
-    found, cuts = [], np.zeros(count, dtype=np.int64)
+    found = []
     for attempt in range(_ROUNDS):
         width = high - low
         points = low[:, None] + width[:, None] * unit
@@ -137,8 +144,10 @@ def subdivide(probe: Probe, count: int, edges: Floats, checks: int, most: int) -
         if attempt == 0 and not bad.any():
             return uncut(count, edges)
         found.append((sets[~bad], low[~bad], high[~bad], kinds[~bad]))
-        cuts += np.bincount(sets[bad], minlength=count)
-        bad &= cuts[sets] < 2 * most
+        # Only the first panels are kept, so those that already come too late need no cutting.
+        every_set = np.concatenate([*(part[0] for part in found), sets[bad]])
+        every_low = np.concatenate([*(part[1] for part in found), low[bad]])
+        bad[bad] = _ranks(every_set, every_low)[len(every_set) - bad.sum() :] < most
         if not bad.any():
             break
         cut, new = _cut(probe, sets[bad], features[bad, :, SAMPLES:], points[bad, SAMPLES:])
