@@ -70,7 +70,7 @@ def rt_quantiles(
             "probability": cells.label(ratio(count, total[..., None]), "response"),
             "count": cells.label(count.astype(int), "response"),
             "mean_rt": cells.label(np.stack([cells.mean(rt) for rt in sides], -1), "response"),
-            "rt_quantile": cells.label(np.moveaxis(found, 2, 0), "response", "quantile"),  # type: ignore[call-overload]
+            "rt_quantile": cells.label(np.moveaxis(np.array(found), 2, 0), "response", "quantile"),
             "n_trials": cells.label(total.astype(int)).drop_vars("response", errors="ignore"),
         },
         {"response": [-1, 1], "quantile": quantiles},

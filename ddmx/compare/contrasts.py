@@ -70,7 +70,7 @@ def group_contrast(
     if column not in varies[parameter] or f"{parameter}_group" not in node["posterior"]:
         raise DdmxError(f"In model {name!r}, {parameter} is not estimated by {column!r}.")
     dim, table = f"{parameter}_condition", combinations(conditions_of(fits), varies[parameter])[1]
-    group = node["posterior"].to_dataset(inherit=False)[f"{parameter}_group"]
+    group = node.children["posterior"].to_dataset(inherit=False)[f"{parameter}_group"]
     draws = _difference(group.sel({dim: list(table.index)}), dim, table, column, levels)
     converged = root_of(fits, [name])["converged"]
     warn_unconverged(converged, "do not rely on its group contrast")

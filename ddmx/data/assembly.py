@@ -8,7 +8,16 @@ import xarray as xr
 
 from ddmx.arrays import Bools
 from ddmx.data import coding
-from ddmx.data.cells import as_numbers, as_text, find_column, fold, is_numeric, require_column, tidy
+from ddmx.data.cells import (
+    as_numbers,
+    as_text,
+    find_column,
+    fold,
+    is_numeric,
+    require_column,
+    stray_text,
+    tidy,
+)
 from ddmx.data.filters import Sieve, split_rules
 from ddmx.data.history import lag_columns
 from ddmx.data.ledger import describe_mapping, record
@@ -158,6 +167,9 @@ class Assembly:
         column = self.raw["stimulus"]
         result = coding.code_stimuli(column, self.sieve.kept, responses, self.options)
         if result is None:
+            stray = stray_text(column.where(self.sieve.kept), self.options.decimal)
+            problem = "The other stimuli are numbers. Correct it, or list it in `missing`."
+            coding.refuse(column, stray, self.table.locate, problem)
             problem = (
                 f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
                 "stimulus_upper=<code>, or `recode` it"
@@ -179,7 +191,7 @@ class Assembly:
         if "omitted" in self.frame and self.frame["omitted"].equals(coded["omitted"] * 1.0):
             # The table came from to_frame, whose `trial` is only a position.
             used |= {"omitted", "trial"} if "trial_number" in self.frame else {"omitted"}
-        others = {}
+        others: dict[str, pd.Series] = {}
         for name in (name for name in self.frame if name not in used):
             new = "trial_number" if name.lower() == "trial" else name
             while new in (*coded, "stimulus", *others) or (new != name and new in self.frame):
@@ -200,12 +212,16 @@ class Assembly:
 
 
 def _cautions(frame: pd.DataFrame) -> list[str]:
-    """Point out gaps in columns that could be conditions, and stimuli that seem reversed."""
+    """Point out gaps in likely conditions, text among numbers, and stimuli that seem reversed."""
     notes, gaps = [], []
     for name in frame.columns.drop(["subject", "rt", "response", "omitted"]):
         count = int(frame[name].isna().sum())
         if 0 < count < len(frame) and frame[name].nunique() <= _MOST_LEVELS:
             gaps.append(f"{name} ({count:,})")
+        if not is_numeric(frame[name]) and not find_column([name], *SUBJECT_NAMES):
+            stray = frame[name][stray_text(frame[name])]
+            if 0 < len(stray) <= len(frame) / 4:
+                notes.append(f"Column {name!r} is text, not numbers, for {stray.iloc[0][:40]!r}")
     if gaps:
         shown = ", ".join(gaps[:_LISTED_COLUMNS]) + ", ..." * (len(gaps) > _LISTED_COLUMNS)
         notes.append(f"Kept with a missing value in: {shown}")

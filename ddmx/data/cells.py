@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,10 @@ MISSING_WORDS = (
     *("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN"),
     *("null", "NULL", "None", "undefined", "[]"),
 )
-_POINT = r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
-_COMMA = r"[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?"
-_SPACED_THOUSANDS = "([0-9])[ \u00a0\u202f'’]([0-9]{3})"
+_POINT = r"[+-]?(([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_COMMA = r"[+-]?(([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]*)?|,[0-9]+)([eE][+-]?[0-9]+)?"
+_SPACED_THOUSANDS = "([0-9])[ ']([0-9]{3})"
+_PADDING = " \t\r\n\0"
 _WORDS = {"true": "1", "false": "0"}
 
 
@@ -27,7 +29,7 @@ def label(value: Any) -> str:
         number = float(value)
         exact = int(value) if isinstance(value, int | np.integer) else None
         return str(exact if exact is not None else int(number) if number.is_integer() else number)
-    return str(value).strip()
+    return normalize("NFC", str(value)).replace("\u00a0", " ").strip(_PADDING)
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -40,8 +42,8 @@ def as_text(column: pd.Series) -> pd.Series:
     if column.dtype == object:
         column = column.map(label, na_action="ignore")
     codes, values = pd.factorize(column)
-    if isinstance(values.dtype, pd.StringDtype):
-        text = pd.Series(values, dtype="str").str.strip()
+    if isinstance(values.dtype, pd.StringDtype) and values.str.isascii().all():
+        text = pd.Series(values, dtype="str").str.strip(_PADDING)
     else:
         text = pd.Series([label(value) for value in values], dtype="str")
     text = text.mask(text.isin(MISSING_WORDS))
@@ -62,7 +64,11 @@ def as_numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
 
 
 def _parse(text: pd.Series, decimal: str | None) -> pd.Series:
-    text = text.str.replace("−", "-").str.replace(_SPACED_THOUSANDS, r"\1\2", regex=True)
+    if not text.str.contains("(?i)[0-9０-９]|true|false").any():
+        return pd.Series(np.nan, index=text.index)
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC").str.replace("−", "-").str.replace("’", "'")
+    text = text.str.replace(_SPACED_THOUSANDS, r"\1\2", regex=True)
     text = text.str.lower().replace(_WORDS)
     point = _read(text, _POINT, ",") if decimal != "," else None
     if point is not None and (decimal == "." or not text.str.contains(",", regex=False).any()):
@@ -87,6 +93,12 @@ def tidy(column: pd.Series, decimal: str | None = None) -> pd.Series:
     text = as_text(column)
     numbers = as_numbers(text, decimal)
     return numbers if numbers.count() == text.count() else text
+
+
+def stray_text(column: pd.Series, decimal: str | None = None) -> Bools:
+    """Mark the cells that are not finite numbers, in a column where most are."""
+    finite = np.isfinite(as_numbers(column, decimal).to_numpy())
+    return column.notna().to_numpy() & ~finite & (2 * finite.sum() >= max(column.count(), 1))
 
 
 def matches(column: pd.Series, codes: Sequence[Any]) -> Bools:

@@ -157,6 +157,8 @@ def code_stimuli(
 ) -> tuple[pd.Series, dict[str, int]] | None:
     """Return signed stimuli and the mapping used, or None if their codes have no known side."""
     seen = tidy(_by_frequency(column[kept]), options.decimal)
+    upper: list[Any]
+    lower: list[Any]
     upper, lower = ([code for code, to in responses.items() if to == sign] for sign in (1, -1))
     if options.stimulus_upper:
         upper = options.stimulus_upper

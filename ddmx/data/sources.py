@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -15,7 +16,7 @@ from ddmx.data.tables import number_rows, read_file
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 _FIELD = r"\{(\w+)\}"
 _BIDS = {"subject": "sub", "session": "ses", "run": "run"}
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,7 @@ from ddmx.data.options import TableOptions
 from ddmx.errors import DdmxError, unknown
 
 _HEADER_SEARCH = 200
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_file(
@@ -55,10 +56,14 @@ def number_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def _decode(raw: bytes, encoding: str | None) -> str:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1).best()
-    if best is None:
+    if encoding:
+        return raw.decode(encoding).removeprefix("\ufeff")
+    # The library's own ranking can put cp1252 above valid UTF-8 in a table of numbers.
+    found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    text = str(min(found, key=lambda match: match.encoding == "cp1252", default="\0"))
+    if "\0" in text[:4]:
         raise DdmxError("it is not text in a known encoding. Save it as UTF-8 or give `encoding`.")
-    return str(best)
+    return text
 
 
 def _read_json(text: str) -> pd.DataFrame:
@@ -66,7 +71,7 @@ def _read_json(text: str) -> pd.DataFrame:
         rows = json.loads(text)
     else:
         rows = [json.loads(line) for line in text.split("\n") if line.strip()]
-    if not all(isinstance(row, dict) for row in rows):
+    if not rows or not all(isinstance(row, dict) for row in rows):
         raise DdmxError("JSON must hold one object per row, in a list or one to a line.")
     return number_rows(pd.json_normalize(rows))
 

@@ -65,6 +65,7 @@ def test_milliseconds_must_be_declared():
         ({"rt": [0.4, 0, 1, 1]}, {}, "row 2.*negative_rt"),
         ({"response": [1, None, 0, 0]}, {"unanswered": "error"}, "no value in row 2"),
         ({"side": list("abab")}, {"stimulus": "side"}, "stimulus_upper"),
+        ({"stimulus": [-1, 1, "#REF!", 1]}, {}, "'#REF!' in row 3"),
         ({}, {"rt_units": "ms"}, "Did you mean 'rt_unit'.*negative_rt"),
         ({}, {"rt_unit": "min"}, "'s' or 'ms'"),
         ({}, {"subject": "who"}, "Choose from: rt, response"),
@@ -134,6 +135,11 @@ def test_unanswered_trials_stay_in_a_table_without_other_columns(tmp_path, kind)
 def test_stimuli_that_oppose_the_responses_are_pointed_out(capsys):
     read_trials(pd.concat([table(stimulus=[-1, 1, 1, -1])] * 20))
     assert "0% of responses agree with the stimulus" in capsys.readouterr().err
+
+
+def test_a_column_that_one_cell_turns_into_text_is_pointed_out(capsys):
+    read_trials(table(pupil=[1.5, 2, "blink", 3]))
+    assert "'pupil' is text, not numbers, for 'blink'" in capsys.readouterr().err
 
 
 def test_rules_tell_similar_subject_ids_apart():

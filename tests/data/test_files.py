@@ -52,6 +52,9 @@ VARIANTS = {
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
+    "decomposed accents": CLEAN.replace("è", "e\u0300"),
+    "no-break space": CLEAN.replace(" ", "\u00a0", 1),
+    "full-width digits": CLEAN.replace("0.5", "０.５"),
     "utf-16": CLEAN.encode("utf-16"),
     "header case": "Subject,level,STIMULUS, Response ,RT\n" + BODY,
     "title": "Study 1, RT, in seconds\n\n" + CLEAN,
@@ -74,6 +77,18 @@ VARIANTS = {
 def test_another_way_of_saving_gives_the_same_trials(save, name):
     expected = data_hash(read_trials(save(CLEAN, "clean.csv")))
     assert data_hash(read_trials(save(VARIANTS[name]))) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", ["€", "é"])
+def test_a_few_symbols_among_numbers_are_decoded(save, encoding, name):
+    path = save(f"subject;rt;response\r\n{name};0.5;1\r\n{name};0.6;1".encode(encoding))
+    assert read_trials(path, encoding=encoding)["subject"].item() == name
+    if encoding == "utf-16-le":
+        with pytest.raises(DdmxError, match="give `encoding`"):
+            read_trials(path)
+    else:
+        assert read_trials(path)["subject"].item() == name
 
 
 WRITERS = {
