@@ -6,7 +6,8 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.optimize import Climb, movable, restrict
 from ddmx.inference.search import ROUGH, Search, peaks, top
 
-_SPIKES, _PLACES = 32, 12
+_SPIKES, _PLACES = 36, 12
+_GAP = 0.005
 _BEAM, _TRIED = 24, 4
 
 
@@ -23,10 +24,13 @@ def moved(search: Search, x: Floats, subjects: Ints, k: int, count: int) -> Floa
 def _places(search: Search, times: Floats, now: float, count: int) -> Floats:
     if not search.spiky:
         return np.linspace(0.8 * min(times[0], now), times[len(times) // 12], count)
-    # The spikes lie where a trial's recording interval begins at zero decision time.
-    spikes = np.unique(times) - search.design.observed.resolution / 2 - 1e-12
-    first = max(np.searchsorted(spikes, now) - 2 * count // 3, 0)
-    return spikes[np.minimum(first + np.arange(count), len(spikes) - 1)]
+    # Before the first spike, and in wide gaps, there can be smooth optima too.
+    spikes = search.spikes(times)
+    grid = np.arange(spikes[0] - 12 * _GAP, spikes[-1], _GAP) + _GAP / 7
+    grid = grid[np.searchsorted(spikes, grid - _GAP / 2) == np.searchsorted(spikes, grid + _GAP)]
+    places = np.union1d(spikes, grid)
+    first = max(np.searchsorted(places, now) - 2 * count // 3, 0)
+    return places[np.minimum(first + np.arange(count), len(places) - 1)]
 
 
 def _climb_if_promising(
@@ -66,18 +70,17 @@ def hop_over_valleys(search: Search, at: Climb, subjects: Ints, free: Bools) -> 
 
 
 def hop_over_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) -> Climb:
-    """Put every ``t0`` on a spike, and keep moving them while that gains anything.
+    """Keep moving every ``t0`` among the spikes while that gains anything.
 
     ``at`` is the optimum of the blurred likelihood.
     """
-    smooth = free & ~search.is_t0
     fixed_at_bounds = search.design.spec.roles["sz"] == 1
     at = search.climb(at.x, subjects, free & (not fixed_at_bounds), ROUGH, at.curvature)
     rows = np.arange(len(subjects))
     for _ in range(8):
         here = at.take(rows)
         starts = _promising_spikes(search, here, subjects[rows], free[rows])
-        ends = _climb_if_promising(search, starts, here, subjects[rows], smooth[rows], 0.5)
+        ends = _climb_if_promising(search, starts, here, subjects[rows], free[rows], 0.5)
         rows = rows[_keep_better(at, rows, ends)]
         if not rows.size:
             break

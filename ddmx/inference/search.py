@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -62,11 +63,15 @@ class Search:
         curvature: Floats | None = None,
         hopeless: Callable[[Climb, Floats], Bools] | None = None,
     ) -> Climb:
-        """Climb from each row of ``x``, moving only its ``free`` coefficients."""
+        """Climb from each row of ``x``, moving only its ``free`` coefficients.
+
+        The slope just before a spike is infinite, so a ``t0`` on one may only move later.
+        """
         if curvature is None:
             trials = self.design.n_trials[subjects, None, None]
             curvature = np.diag(self.width**-2) * (trials + 10.0)
-        limits = np.where(free, self.box[0], x), np.where(free, self.box[1], x)
+        falls = free & ~self.on_spike(x) if self.spiky else free
+        limits = np.where(falls, self.box[0], x), np.where(free, self.box[1], x)
         objective = self.objective(subjects)
         return climb(objective, x, limits, self.width, curvature, tolerance, hopeless)
 
@@ -77,14 +82,33 @@ class Search:
         return measure_curvature(search.objective(subjects), x, tuple(self.box), steps)
 
     def polish(self, at: Climb, subjects: Ints, free: Bools, tolerance: float = TIGHT) -> Climb:
-        """Climb to the top. A ``t0`` on a spike would stall the others, so they move first."""
+        """Climb to the top."""
         if not self.likelihood.solver.exact:
             tolerance = max(tolerance, 1e-4)
-        if self.spiky:
-            at = self.climb(at.x, subjects, free & ~self.is_t0, tolerance, at.curvature)
-            if self.design.spec.roles["sz"] == 1 and self.design.spec.roles["st0"] == 0:
-                return at
-        return self.climb(at.x, subjects, free, tolerance, at.curvature)
+        at = self.climb(at.x, subjects, free, tolerance, at.curvature)
+        if self.spiky and self.design.spec.roles["sz"] != 1:
+            # Unless the starts reach a bound there is no spike, and t0 may be better earlier.
+            earlier = self.climb(
+                at.x - 1e-8 * (self.on_spike(at.x) & free), subjects, free, tolerance, at.curvature
+            )
+            at.put(earlier.value > at.value, earlier.take(earlier.value > at.value))
+        return at
+
+    def spikes(self, times: Floats) -> Floats:
+        """Return the values of ``t0`` at which a recording interval starts at zero decision time."""
+        return np.unique(times) - self.design.observed.resolution / 2 + 1e-12
+
+    def on_spike(self, x: Floats) -> Bools:
+        """Mark the ``t0`` coefficients that sit exactly on a spike."""
+        marks = np.zeros(x.shape, dtype=bool)
+        if self.is_t0.any():
+            t0 = self.design.terms["t0"].link.value(x[:, self.is_t0])
+            marks[:, self.is_t0] = np.isin(t0.round(10), self._all_spikes)
+        return marks
+
+    @cached_property
+    def _all_spikes(self) -> Floats:
+        return self.spikes(self.design.observed.time).round(10)
 
     def blurred(self) -> "Search":
         """Return the search with some spread in ``t0``, which smooths the spikes away."""
