@@ -184,7 +184,7 @@ def trajectories(
     (model, p), rng = _setting(model, parameters), np.random.default_rng(seed)
     x, steps = _starts(model, p, starts, rng), round(duration / dt)
     check_limit("bytes in one array", 8 * x.size * (steps + 1), "Use fewer paths or a longer dt.")
-    times = np.arange(steps + 1) * dt
+    times = np.linspace(0, steps * dt, steps + 1)
     lower, upper = (
         f(times, p) + np.zeros_like(times) for f in (model.lower_bound, model.upper_bound)
     )

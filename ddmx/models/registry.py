@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from ddmx.errors import DdmxError, unknown
 from ddmx.models.base import Diffusion
@@ -80,6 +80,6 @@ def _load_entry_points() -> None:
         try:
             loaded = entry.load()
             if inspect.isclass(loaded) and loaded not in _MODELS.values():
-                register(entry.name)(loaded)
+                register(entry.name)(cast(Any, loaded))
         except Exception as error:
             raise DdmxError(f"The plug-in {entry.value!r} failed to load: {error}") from error
