@@ -105,7 +105,7 @@ def code_responses(
         upper, lower = _conventional(seen, column.name)
     elif not (upper and lower) and len(seen):
         others = seen[~matches(seen, upper or lower)].tolist()
-        if len(others) == len(seen):
+        if not matches(column, upper or lower).any():
             raise DdmxError(
                 f"No response in column {column.name!r} is {(upper or lower)[0]!r}; its codes are "
                 f"{_listed(seen)}. Name one of them, or give both `upper` and `lower`."
@@ -163,7 +163,7 @@ def code_stimuli(
     if options.stimulus_upper:
         upper = options.stimulus_upper
         lower = seen[~matches(seen, upper)].tolist()
-        if len(lower) == len(seen) or len(lower) > len(upper):
+        if not matches(column, upper).any() or len(lower) > len(upper):
             raise DdmxError(
                 f"stimulus_upper={upper} does not split the stimuli {_listed(seen)} in two. "
                 "Use `recode` to map each to a signed value."

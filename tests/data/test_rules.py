@@ -100,6 +100,11 @@ def test_history_is_made_before_filters_and_stops_at_blocks():
     assert trials["prev_kind"].values.tolist() == [["", "word_2", "", "", "other"]]
 
 
+def test_a_filter_may_remove_every_upper_response():
+    trials = read_trials(TABLE, upper=1, keep={"id": [1, 5]})
+    assert trials["response"].values.tolist() == [[-1, -1]]
+
+
 def test_filters_can_use_history():
     trials = read_trials(TABLE, history=True, drop={"prevresp": {"missing": True}})
     assert to_frame(trials)["id"].tolist() == [2, 3, 6]
