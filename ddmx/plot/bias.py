@@ -39,8 +39,8 @@ def conditional_bias(
     chance = ax.axhline(float(observed["chance"]), color=style.GREY, lw=0.8, ls=style.dashes(2))
     handles = []
     for index, curve in enumerate(models.values()):
-        look = {"color": colours[index % len(colours)], "marker": style.marker(index + 1)}
-        handles += ax.plot(at, curve["mean"], lw=1.3, ms=3.5, **look)
+        colour, marker = colours[index % len(colours)], style.marker(index + 1)
+        handles += ax.plot(at, curve["mean"], color=colour, marker=marker, lw=1.3, ms=3.5)
     error = _Z95 * observed["sem"]
     data = ax.errorbar(at, observed["mean"], error, fmt="o", color=style.INK, ms=4, lw=1, zorder=3)
     ax.set_xticks(np.union1d(observed["q_low"], observed["q_high"]))

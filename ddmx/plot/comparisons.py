@@ -91,7 +91,8 @@ def scatter(
             ax.plot(ends, fitted(np.array(ends)), color=ink if others else style.INK, lw=1)
         if not others and points.shape[1] > 1:
             x_sem, y_sem = points.std(axis=1, ddof=1) / np.sqrt(points.shape[1])
-            ax.errorbar(*points.mean(axis=1), yerr=y_sem, xerr=x_sem, color=style.INK, lw=1.8)
+            x_mean, y_mean = points.mean(axis=1)
+            ax.errorbar(x_mean, y_mean, yerr=y_sem, xerr=x_sem, color=style.INK, lw=1.8)
     ax.locator_params(nbins=5)
     if others:
         tight = {"handletextpad": 0, "labelspacing": 0.2, "borderaxespad": 0}

@@ -1,6 +1,7 @@
 """Observed choices and response times against a model's predictions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -48,10 +49,10 @@ def rt_distributions(
         lower, upper = density
         ax.stairs(upper, edges, baseline=-lower, fill=True, color=colours[name], alpha=0.3, lw=0)
     if predicted is not None:
-        model = pool(predicted, columns, edges=np.linspace(*edges[[0, -1]], 81), sign=by is None)
+        model = pool(predicted, columns, edges=np.linspace(0, edges[-1], 81), sign=by is None)
         for name, density in zip(model["condition"].values, model["density"].values, strict=True):
-            line = {"color": colours.get(name, style.GREY), "lw": 1.2}
-            ax.plot(model["time"], density.T * RESPONSES, **line)
+            colour = colours.get(name, style.GREY)
+            ax.plot(model["time"], density.T * RESPONSES, color=colour, lw=1.2)
     ax.axhline(0, color=style.INK, lw=0.6)
     ax.set_xlim(edges[0], edges[-1])
     ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):.3g}"))
@@ -87,7 +88,7 @@ def quantile_probability(
         links = np.stack([*points, np.full_like(points[0], np.nan)], axis=-1).reshape(2, -1)
         ax.plot(*links, color=style.FAINT, lw=0.8)
     for q in range(len(quantiles)):
-        look = {"ls": "", "color": style.colour(q), "marker": style.marker(q)}
+        look: Any = {"ls": "", "color": style.colour(q), "marker": style.marker(q)}
         ax.plot(*points[0][..., q], ms=3.5, **look)
         for x, y in points[1:]:
             ax.plot(x[:, q], y[:, q], ms=6, mfc="none", mew=0.8, **look)

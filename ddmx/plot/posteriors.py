@@ -42,13 +42,16 @@ def posterior(
         handles += ax.plot(x, density, color=colour, lw=1.2, ls=style.dashes(index))
     if reference is not None:
         ax.axvline(reference, color=style.INK, lw=0.6)
-    ax.set_ylim(0, ax.get_ylim()[1] * (1.15 + 0.12 * min(len(series), 5) * (len(series) > 1)))
+    legend_rows = min(len(series), 8) * (len(series) > 1)
+    ax.set_ylim(0, ax.get_ylim()[1] * (1.1 + 0.18 * legend_rows))
     ax.set_yticks([])
     ax.locator_params(axis="x", nbins=5)
     ax.spines["left"].set_visible(False)
     style.describe(ax, draws.name)
     if len(series) > 1:
-        style.legend(ax, handles, series, loc="upper left", ncols=1 + (len(series) > 5))
+        style.legend(
+            ax, handles, series, loc="upper left", ncols=1 + len(series) // 9, labelspacing=0.2
+        )
     return figure
 
 

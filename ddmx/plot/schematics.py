@@ -142,7 +142,7 @@ def hierarchy(parameters: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
         made = ax.text(x, y, text, ha="center", va="center", fontsize=style.SMALL, bbox=box)
         if to is not None:
             ends = {"patchA": made.get_bbox_patch(), "patchB": to.get_bbox_patch()}
-            look = {"arrowstyle": "-|>", "color": style.GREY, "lw": 0.8, "mutation_scale": 9}
+            look: Any = {"arrowstyle": "-|>", "color": style.GREY, "lw": 0.8, "mutation_scale": 9}
             ax.add_patch(FancyArrowPatch((x, y), to.get_position(), **ends, **look))
         return made
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ddmx.data import cells
 
@@ -65,7 +66,8 @@ def panels(
     """
     columns = max(1, min(columns, count))
     rows = max(1, math.ceil(count / columns))
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    layout = ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.07)
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout=layout)
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in axes[count:]:
         spare.remove()

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import ddmx
-from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
+from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.drawing import grids, model_colours
 from ddmx.experiments.rivals import require_rivals
 from ddmx.experiments.study import Study
+from ddmx.report.methods import listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +49,13 @@ class InformationCriteria(Analysis):
         caption = f"Lower is better. Each delta is the difference from {reference}."
         table = study.stack(lambda data: criteria[data].to_dataframe())
         yield Table("Information criteria", table, caption=caption, main=True)
+        for unit in study.units.values():
+            if own := [name for name, ((data, _), _) in unit.staged.items() if data == unit.data]:
+                yield Note(
+                    f"{unit} takes {listed(own)} from a fit to the same data. That is not counted "
+                    "among its parameters, which favours it.",
+                    warning=True,
+                )
         rivals = [data for data in study.data if len(study.models(data)) > 1]
         size = 3.4, 1.0 + 0.3 * len(study.models())
         caption = f"Each bar is the difference from {reference}. The best is outlined."

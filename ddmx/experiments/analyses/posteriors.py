@@ -174,5 +174,5 @@ class Posteriors(Analysis):
             "rhat": node["group_mean_rhat"].values,
             "ess": node["group_mean_ess"].values,
         }
-        parameter = node["parameter"].values
+        parameter = node["parameter"].to_numpy()
         return pd.DataFrame(columns, names)[np.isin(parameter, self.parameters or parameter)]

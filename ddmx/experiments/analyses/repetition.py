@@ -134,7 +134,7 @@ class DriftSensitivity(Analysis):
         table = pd.DataFrame([{"data": d, "model": m, **row} for (d, m), row in results.items()])
         caption = (
             "With several levels, r is partial and n counts each subject once for each level, so "
-            "the interval and p-value are too small."
+            "the interval and p-value overstate the evidence."
         )
         yield Table(f"Correlation of {self.parameter} with d′", table, caption=caption)
 
