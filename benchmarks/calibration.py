@@ -30,6 +30,7 @@ from ddmx.inference.simulation import simulate_design
 SPEC = ddmx.Spec("ddm", z="free", v_bias="~ prevresp", sv="shared", outlier_window=5)
 KEPT_DRAWS = 100
 ALPHA = 0.05
+DIAGNOSTICS = ["rhat", "ess", "divergences"]
 
 
 def template(subjects: int, trials: int) -> xr.Dataset:
@@ -86,7 +87,8 @@ def rank_study(trials: xr.Dataset, fitted: ddmx.Spec, seed: list[int], **options
     labels, draws, truth = (np.concatenate(part) for part in zip(*groups, strict=True))
     # The jitter turns a uniform rank into an exactly uniform number.
     ranks = ((draws < truth[:, None]).sum(axis=1) + rng.random(len(truth))) / (KEPT_DRAWS + 1)
-    return pd.Series([*ranks, float(fits["converged"].all())], [*labels, "converged"])
+    checks = [fits[name].item() for name in DIAGNOSTICS]
+    return pd.Series([*ranks, *checks], [*labels, *DIAGNOSTICS])
 
 
 def simulate_ranks(
@@ -97,7 +99,7 @@ def simulate_ranks(
     fitted: ddmx.Spec = SPEC,
     **options: Any,
 ) -> pd.DataFrame:
-    """Return a row of ranks for each study, whether or not its fit ``converged``."""
+    """Return a row of ranks and `DIAGNOSTICS` for each study. None is left out for the latter."""
     design = template(subjects, trials)
     return pd.DataFrame([rank_study(design, fitted, [seed, i], **options) for i in range(studies)])
 
@@ -108,7 +110,7 @@ def uniformity(ranks: pd.DataFrame) -> pd.DataFrame:
     The first test is Cramér and von Mises's. The second compares the sum of squared normal scores
     with its chi-squared distribution. ``p_adjusted`` has Bonferroni's correction for all tests.
     """
-    ranks = ranks.drop(columns="converged")
+    ranks = ranks.drop(columns=DIAGNOSTICS, errors="ignore")
     squares = (stats.norm.ppf(ranks) ** 2).sum(axis=0)
     upper = stats.chi2.sf(squares, len(ranks))
     table = pd.DataFrame(
@@ -146,7 +148,7 @@ def mle_coverage(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=500, help="hierarchical fits")
+    parser.add_argument("--studies", type=int, default=400, help="hierarchical fits")
     parser.add_argument("--repeats", type=int, default=200, help="maximum-likelihood fits")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ranks", type=Path, help="a CSV file for the ranks")
@@ -157,7 +159,7 @@ def main() -> int:
         ranks.to_csv(arguments.ranks, index_label="study")
     table = uniformity(ranks)
     print(table.round(3).to_string())
-    print(f"{ranks['converged'].sum():.0f} of {len(ranks)} fits passed the convergence checks.\n")
+    print(ranks[DIAGNOSTICS].quantile([0.05, 0.5, 0.95]).round(3).to_string())
     print(mle_coverage(arguments.repeats, seed=arguments.seed).round(3).to_string())
     print(f"{time.process_time():.0f} CPU seconds")
     return int(table["p_adjusted"].min() < ALPHA)

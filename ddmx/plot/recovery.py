@@ -107,7 +107,7 @@ def confusion_matrix(
         ink = "white" if share > 0.55 else style.INK
         where = {"x": column + 0.5, "y": row + 0.5, "ha": "center", "va": "center"}
         ax.text(s=f"{share:.0%}", color=ink, fontsize=style.SMALL, **where)  # type: ignore[arg-type]
-    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(text, 9) for text in columns])
+    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(text, 13) for text in columns])
     rows = [style.literal(text, 14) for text in one["generating"].values]
     ax.set_yticks(np.arange(len(rows)) + 0.5, rows)
     ax.yaxis.set_inverted(True)
@@ -126,7 +126,7 @@ def _criteria(recovery: xr.Dataset) -> list[str]:
 def _confusion_size(recovery: xr.Dataset) -> tuple[float, float]:
     """Return the inches that a confusion matrix needs, with a column for unconverged refits."""
     models = recovery.sizes["selected"]
-    return 2.0 + 0.65 * models, 1.4 + 0.45 * models
+    return 2.2 + 0.85 * models, 1.4 + 0.45 * models
 
 
 def elpd_differences(table: xr.Dataset, *, ax: Axes | None = None) -> Figure:

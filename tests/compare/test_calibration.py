@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from ddmx import Spec
+
 
 @pytest.fixture(scope="module")
 def calibration():
@@ -24,6 +26,12 @@ def test_hierarchical_ranks_are_uniform(calibration):
     assert table["in_95"].mean() == pytest.approx(0.95, abs=0.03)
 
 
+def test_a_fit_that_ignores_lapses_is_caught(calibration):
+    wrong = Spec.from_dict(calibration.SPEC.to_dict() | {"p_outlier": 0})
+    ranks = calibration.simulate_ranks(10, 2, 80, fitted=wrong, chains=1, draws=100, tune=100)
+    assert calibration.uniformity(ranks).loc["hastiest subject's t0", "p_adjusted"] < 0.01
+
+
 @pytest.mark.parametrize(
     ("shift", "scale", "uniform"),
     [(0, 1, True), (0.4, 1, False), (0, 1.25, False), (0, 0.8, False)],
@@ -33,7 +41,7 @@ def test_the_uniformity_test_sees_a_shifted_narrow_or_wide_posterior(
 ):
     scores = np.random.default_rng(0).normal(size=(400, 20))
     scores[:, 0] = shift + scale * scores[:, 0]
-    table = calibration.uniformity(pd.DataFrame(stats.norm.cdf(scores)).assign(converged=1))
+    table = calibration.uniformity(pd.DataFrame(stats.norm.cdf(scores)))
     assert (table["p_adjusted"].min() > 0.05) == uniform
 
 

@@ -63,8 +63,8 @@ def test_small_blocks_give_arviz_answer_on_the_full_array(fits, model, monkeypat
     assert_allclose(at_observations(ours["elpd_trial"], data), expected.elpd_i, atol=1e-9)
     assert_allclose(at_observations(ours["pareto_k"], data), expected.pareto_k, atol=1e-6)
     assert_allclose([ours["elpd"], ours["p_eff"]], [expected.elpd, expected.p], atol=1e-7)
-    # ArviZ divides the variance by n, and the paper's code by n - 1.
-    assert ours["elpd_se"] == pytest.approx(expected.se * np.sqrt(249 / 248))
+    # arviz-stats 0.8 divides the variance by n, and 1.3 by n - 1.
+    assert ours["elpd_se"] == pytest.approx(249 * stats.sem(expected.elpd_i.values))
     assert ours["threshold"] == pytest.approx(expected.good_k)
     assert ours["n_flagged"] == (expected.pareto_k > expected.good_k).sum()
 
