@@ -186,7 +186,7 @@ def trajectories(
     check_limit("bytes in one array", 8 * x.size * (steps + 1), "Use fewer paths or a longer dt.")
     times = np.linspace(0, steps * dt, steps + 1)
     lower, upper = (
-        f(times, p) + np.zeros_like(times) for f in (model.lower_bound, model.upper_bound)
+        np.add(f(times, p), np.zeros_like(times)) for f in (model.lower_bound, model.upper_bound)
     )
     paths, ends = np.full((x.size, steps + 1), np.nan), np.full((2, x.size), np.nan)
     live = np.arange(x.size)

@@ -105,7 +105,7 @@ def test_cells_are_independent_and_pointwise_sums_up(model, p, observations):
 def test_stimulus_coding_mirrors_the_model(model, p):
     if isinstance(model, Everything):
         pytest.skip("its bounds are asymmetric")
-    p = p | {name: 0 for name in p.keys() & {"v_bias"}}
+    p = p | dict.fromkeys(p.keys() & {"v_bias"}, 0)
     flipped = {name: -p[name] for name, q in model.parameters.items() if q.signed}
     mirrored = model.cdf([0.5, 1], -1, **p | flipped | {"z": 1 - p["z"]})
     assert_allclose(model.cdf([0.5, 1], 1, **p), mirrored, atol=3e-5)

@@ -31,12 +31,18 @@ def pulse(t, begin, length):
 
 CLOCKS = {
     "step": (lambda t, c: 1 + 2 * (t > c), lambda t, c: t + 2 * np.maximum(t - c, 0)),
-    "pulse": (lambda t, c: 1 + 9 * pulse(t, c, 0.004), lambda t, c: t + 9 * np.clip(t - c, 0, 0.004)),
-    "ramp": (lambda t, c: 1 + 8 * np.maximum(t - c, 0), lambda t, c: t + 4 * np.maximum(t - c, 0) ** 2),
+    "pulse": (
+        lambda t, c: 1 + 9 * pulse(t, c, 0.004),
+        lambda t, c: t + 9 * np.clip(t - c, 0, 0.004),
+    ),
+    "ramp": (
+        lambda t, c: 1 + 8 * np.maximum(t - c, 0),
+        lambda t, c: t + 4 * np.maximum(t - c, 0) ** 2,
+    ),
     "root": (lambda t, c: 1 + 3 * c * np.sqrt(t), lambda t, c: t + 2 * c * t**1.5),
     "wave": (lambda t, c: 1 + 2 * c * np.cos(40 * t), lambda t, c: t + c * np.sin(40 * t) / 20),
     "slow": (lambda t, c: c * np.ones_like(t) / 20, lambda t, c: c * t / 20),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", CLOCKS)
@@ -81,12 +87,15 @@ def chain_cdf(drift, breaks, n):
 ROUGH = {
     "onset": (lambda x, t: 0 * x + 3.0 * (t > 0.25), [0.25]),
     "pulse": (lambda x, t: 0.5 - x - 20.0 * pulse(t, 0.25, 0.01), [0.25, 0.26]),
-    "frames": (lambda x, t: 0 * x + 2 * np.cos(7 * np.floor(np.minimum(t, 0.5) * 10)), np.r_[1:6] / 10),
+    "frames": (
+        lambda x, t: 0 * x + 2 * np.cos(7 * np.floor(np.minimum(t, 0.5) * 10)),
+        np.r_[1:6] / 10,
+    ),
     "kink": (lambda x, t: 1 - 6 * np.maximum(x - 0.16, 0), []),
     "step": (lambda x, t: np.where(x > 0, 4.0, -2.0), []),
     "gated": (lambda x, t: 1 - 5 * np.abs(x) * (t > 0.25), [0.25]),
     "bump": (lambda x, t: 6 * np.exp(-(((x - 0.3) / 0.06) ** 2)), []),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", ROUGH)
