@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import signal
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -124,6 +125,9 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit one model to a file and print the estimates."""
+    if not plugin and "xarray" not in sys.modules:
+        # xarray imports Dask wherever it is installed, which would slow a small fit by a quarter.
+        sys.modules["dask"] = None  # type: ignore[assignment]
     from ddmx.experiments.analyses.estimates import Estimates
     from ddmx.experiments.shorthand import as_filter, as_settings
 
@@ -200,6 +204,7 @@ def main() -> None:
     # load, and once more at exit, would take a third of the time of a small fit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

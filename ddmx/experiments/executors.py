@@ -33,8 +33,8 @@ class Executor:
         """The number of threads that one job may use."""
         return max(1, self.cores // self.slots)
 
-    def expect(self, jobs: int, seconds: float) -> None:
-        """Announce ``jobs`` jobs that would together take about ``seconds`` on one core."""
+    def expect(self, seconds: list[float]) -> None:
+        """Announce the coming jobs, by roughly how long each would take on one core."""
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Start ``function(*args)``."""
@@ -45,8 +45,12 @@ class Executor:
             future.set_exception(error)
         return future
 
+    def release(self) -> None:
+        """Stop the workers that this executor started, and whatever they are doing."""
+
     def close(self) -> None:
-        """Stop all work and release the workers."""
+        """End the run."""
+        self.release()
 
 
 class LocalExecutor(Executor):
@@ -62,16 +66,19 @@ class LocalExecutor(Executor):
         self._starting = threading.Lock()
         self._closed = False
 
-    def expect(self, jobs: int, seconds: float) -> None:
-        repaid = bool(self._workers) or seconds >= WORTH_WORKERS
-        self.slots = max(1, min(self.cores, jobs)) if repaid else 1
+    def expect(self, seconds: list[float]) -> None:
+        total = sum(seconds)
+        repaid = bool(self._workers) or total >= WORTH_WORKERS
+        # A job that outweighs the rest is better off with all the threads.
+        abreast = round(total / max(seconds)) if total else len(seconds)
+        self.slots = max(1, min(self.cores, abreast)) if repaid else 1
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         if self.slots == 1:
             return super().submit(function, *args)
         return self._drivers.submit(self._drive, _pack(function, args))
 
-    def close(self) -> None:
+    def release(self) -> None:
         with self._starting:
             self._closed = True
         for worker in list(self._workers.values()):
@@ -117,9 +124,9 @@ class DaskExecutor(Executor):
         self._held.enter_context(dask.config.set(scheduler="threads"))
         self._executor = client.get_executor(pure=False)
 
-    def expect(self, jobs: int, seconds: float) -> None:
+    def expect(self, seconds: list[float]) -> None:
         # All jobs are queued at once, so that an adaptive cluster sees the demand.
-        self.slots = max(1, jobs)
+        self.slots = max(1, len(seconds))
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         return self._executor.submit(_unpack_and_call, _pack(function, args))

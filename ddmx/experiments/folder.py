@@ -45,6 +45,7 @@ class Folder:
                     "the stored fits are kept."
                 ) from None
         self._staged: dict[str, Path] = {}
+        self._keys: dict[str, str] = {}
 
     def write(self, path: Path, writer: Writer) -> None:
         """Create or replace a private file, whole or not at all."""
@@ -52,8 +53,15 @@ class Folder:
             path.parent.mkdir(exist_ok=True)
             self._draft(path.suffix, writer).replace(path)
 
-    def stage(self, name: str, content: bytes | Writer) -> None:
-        """Prepare the output ``name``, which appears on `publish`."""
+    def stage(self, name: str, content: bytes | Writer, key: str = "") -> None:
+        """Prepare the output ``name``, which appears on `publish`.
+
+        A file that was made under the same ``key`` is kept, without calling ``content``.
+        """
+        self._keys[name], path = key, self.root / name
+        if key and path.is_file() and _digest(path) + key in self._manifest.get(name, []):
+            self._staged[name] = path
+            return
         writer = content if callable(content) else lambda path: path.write_bytes(content)
         with _writing(self.root):
             self._staged[name] = self._draft(Path(name).suffix, writer)
@@ -76,7 +84,8 @@ class Folder:
         """Put the staged files in place and remove stale ones. Return the names in the way."""
         with _writing(self.root):
             foreign = {name for name in self._staged | self._manifest if self.is_foreign(name)}
-            new = {name: [_digest(p)] for name, p in self._staged.items() if name not in foreign}
+            digests = {name: _digest(p) for name, p in self._staged.items() if name not in foreign}
+            new = {name: sorted({d, d + self._keys[name]}) for name, d in digests.items()}
             # Until the last file is moved, both versions count as ours: a kill may leave either.
             old = self._manifest
             self._record({name: old.get(name, []) + new.get(name, []) for name in old | new})

@@ -11,6 +11,7 @@ import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.console import Console
 from ddmx.experiments.folder import Folder
+from ddmx.experiments.store import Keys
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.report.figures import render
@@ -55,21 +56,25 @@ class Outputs:
 
     def add_results(self, study: Study, stored: dict[Key, Path]) -> None:
         """Stage all fits as one file. ``stored`` holds the file of each single fit."""
-        study = study.only(list(study.fitted))
-        trees = {
-            f"{data}.{models[0]}" if index else data: study.fits(data, models)
+        study, one_data_set = study.only(list(study.fitted)), len(study.experiment.data) == 1
+        groups = {
+            f"{data}.{models[0]}" if index else data: (data, models)
             for data in study.data
             for index, models in enumerate(study.same_rows(data))
         }
-        if len(trees) == 1 and len(study.experiment.data) == 1:
-            (tree,) = trees.values()
-        else:
-            tree = xr.DataTree(children=trees)
-        if len(stored) == len(study.experiment.data) == 1:
-            (only,) = stored.values()
-            self._folder.stage(RESULTS, lambda path: shutil.copyfile(only, path))
-        elif trees:
-            self._folder.stage(RESULTS, lambda path: ddmx.save(tree, path))
+
+        def write(path: Path) -> None:
+            trees = {name: study.fits(*group) for name, group in groups.items()}
+            if not (one_data_set and len(trees) == 1):
+                ddmx.save(xr.DataTree(children=trees), path)
+            elif len(stored) == 1:
+                shutil.copyfile(next(iter(stored.values())), path)
+            else:
+                ddmx.save(next(iter(trees.values())), path)
+
+        if groups:
+            key = Keys()(one_data_set, groups, [stored[key].name for key in study])
+            self._folder.stage(RESULTS, write, key)
 
     def _stage(self, stem: str, files: dict[str, bytes]) -> tuple[str, ...]:
         for suffix, content in files.items():

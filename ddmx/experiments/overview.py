@@ -10,11 +10,11 @@ import xarray as xr
 import ddmx
 import ddmx.data
 from ddmx.data.ledger import describe_mapping
-from ddmx.experiments.study import Study
-from ddmx.experiments.units import Key, Unit
+from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
 from ddmx.inference.results import settings_of
 from ddmx.report.items import Item, Note, Table
-from ddmx.report.methods import DataRecord, FitRecord, methods_paragraph
+from ddmx.report.methods import DataRecord, FitRecord, listed, methods_paragraph
 
 DIAGNOSTICS = ("rhat", "ess", "divergences")
 OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")
@@ -40,17 +40,18 @@ def data_items(study: Study) -> Iterator[Item]:
 
 
 def model_items(study: Study) -> Iterator[Table]:
-    """Yield each model's parameters, once for all data sets on which they resolve alike."""
+    """Yield each model's parameters. A row that differs between data sets names its own."""
     for model in study.models():
-        variants: dict[str, list[Unit]] = {}
-        for unit in (unit for unit in study.units.values() if unit.model == model):
-            variants.setdefault(unit.description.to_csv() + unit.estimator.method, []).append(unit)
-        for units in variants.values():
-            label, first = study.model_label(model), units[0]
-            title = f"{model}{f' ({label})' * (label != model)}: {first.spec().model.name}"
-            title += f" by {first.estimator.method} on {', '.join(unit.data for unit in units)}"
-            name = model if len(variants) == 1 else f"{model}-{first.data}"
-            yield Table(title, _informative(first.description), name=name)
+        units = [unit for unit in study.units.values() if unit.model == model]
+        rows = stacked({unit.data: unit.description for unit in units}, "data")
+        alike = rows.groupby(list(rows.columns[1:]), sort=False)["data"]
+        rows = alike.agg(", ".join).where(alike.size() < len(units), "").reset_index()
+        rows = rows.iloc[rows["parameter"].factorize()[0].argsort(kind="stable")]
+        kinds = listed(unit.spec().model.name for unit in units)
+        methods = listed(unit.estimator.method for unit in units)
+        label = study.model_label(model)
+        title = f"{model}{f' ({label})' * (label != model)}: {kinds}, {methods}"
+        yield Table(title, _informative(rows.rename(columns={"data": "only_for"})), name=model)
 
 
 def settings_table(study: Study) -> Table:
@@ -97,11 +98,13 @@ def methods_note(study: Study, problems: dict[Key, str], analyses: Iterable[str]
 
 
 def provenance_table(study: Study) -> Table:
-    """Return the seed, the versions that made the fits, and the digest of each data set."""
+    """Return the seed, the versions behind the fits, and each data set's source and digest."""
     rows = [("seed", str(study.seed)), ("ddmx", ddmx.__version__)]
     for fit in study.fitted.values():
         rows += json.loads(fit.attrs["provenance"])["versions"].items()
-    rows += [(f"digest of {data}", ddmx.data.data_hash(study.trials(data))) for data in study.data]
+    for data in study.data:
+        rows.append((f"source of {data}", study.experiment.data[data].origin))
+        rows.append((f"digest of {data}", ddmx.data.data_hash(study.trials(data))))
     return Table(
         "Seed, versions and data",
         pd.DataFrame(dict.fromkeys(rows).keys(), columns=["item", "value"]),
@@ -118,7 +121,6 @@ def _data_row(study: Study, data: str) -> dict[str, Any]:
         "unanswered": int(trials["omitted"].sum()),
         "median_rt": float(trials["rt"].median()),
         "responses": describe_mapping(ddmx.data.response_mapping(trials)),
-        "source": declared.origin,
     }
 
 
@@ -154,7 +156,8 @@ def _record(study: Study, key: Key, converged: bool) -> FitRecord:
 
 
 def _diagnostics(fit: xr.DataTree) -> dict[str, float]:
-    return {name: float(fit[name].item()) for name in DIAGNOSTICS if name in fit.data_vars}
+    values = {name: float(fit[name].item()) for name in DIAGNOSTICS}
+    return values | {"ess": values["ess"] // 1}
 
 
 def _at_limit(fit: xr.DataTree) -> int:

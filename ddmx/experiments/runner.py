@@ -119,6 +119,7 @@ class _Run:
         )
         self._fit()
         results = self._analyse_all()
+        self.work.finish()
         parts = {
             "Study": [data, *self._fit_sections()],
             "Results": results,

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,46 +15,37 @@ import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.folder import Folder
 
-# No pickles: a folder that came from someone else must not be able to run code.
-FORMATS: dict[type, tuple[str, Callable[[Any, Path], object], Callable[[Path], Any]]] = {
-    xr.DataTree: (".fit.nc", lambda fit, path: ddmx.save(fit, path), lambda path: ddmx.load(path)),
-    xr.Dataset: (
-        ".nc",
-        lambda dataset, path: dataset.to_netcdf(path, engine="h5netcdf"),
-        lambda path: xr.load_dataset(path, engine="h5netcdf"),
-    ),
-    pd.DataFrame: (".parquet", pd.DataFrame.to_parquet, pd.read_parquet),
-}
-
 
 class Store:
-    """The results in an output folder."""
+    """The results in an output folder. None is a pickle, which could run code when it is read."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
-    def path(self, key: str, kind: type) -> Path:
-        """Return the file for a result of type ``kind``."""
-        return self._folder.private / "store" / f"{key}{FORMATS[kind][0]}"
+    def path(self, key: str, suffix: str = ".nc") -> Path:
+        """Return the file for a result."""
+        return self._folder.private / "store" / f"{key}{suffix}"
 
     def get(self, key: str) -> Any:
         """Return a stored result, or None if it is absent or unreadable and must be made again."""
-        for kind, (_, _, read) in FORMATS.items():
-            if self.path(key, kind).exists():
-                try:
-                    return read(self.path(key, kind))
-                except (OSError, ValueError, KeyError):
-                    return None
-        return None
+        table = self.path(key, ".parquet")
+        try:
+            if table.exists():
+                return pd.read_parquet(table)
+            return ddmx.load(self.path(key))
+        except (OSError, ValueError):
+            return None
 
-    def put(self, key: str, result: xr.DataTree | xr.Dataset | pd.DataFrame) -> None:
-        """Store a result atomically."""
-        kind = type(result)
-        if kind not in FORMATS:
+    def put(self, key: str, result: object) -> None:
+        """Store fits, a Dataset or a DataFrame atomically."""
+        if isinstance(result, pd.DataFrame):
+            self._folder.write(self.path(key, ".parquet"), result.to_parquet)
+        elif isinstance(result, xr.DataTree | xr.Dataset):
+            self._folder.write(self.path(key), lambda path: ddmx.save(result, path))
+        else:
             raise DdmxError(
-                f"A job must return a DataFrame, a Dataset or fits; got {kind.__name__}."
+                f"A job must return a DataFrame, a Dataset or fits; got {type(result).__name__}."
             )
-        self._folder.write(self.path(key, kind), lambda path: FORMATS[kind][1](result, path))
 
 
 class Keys:

@@ -67,7 +67,8 @@ class Unit:
         if base is None:
             raise DdmxError(f"It needs `model`, one of: {', '.join(ddmx.list_models())}.")
         if isinstance(base, ddmx.Spec):
-            base, settings = base.model, base.to_dict() | settings
+            settings = base.to_dict() | settings
+            base = base.model
         elif not isinstance(base, str | ddmx.Diffusion):
             raise DdmxError(f"`model` must be a model's name or a ddmx.Spec; got {base!r}.")
         return ddmx.Spec.from_dict(settings | {"model": base})

@@ -41,7 +41,7 @@ class Work:
                     queue += [job for key in ready if (job := self._prepare(units[key]))]
                 if not running:
                     left = [unit for unit, *_ in queue] + [units[key] for key in waiting]
-                    self._executor.expect(len(left), sum(unit.seconds for unit in left))
+                    self._executor.expect([unit.seconds for unit in left])
                 while queue and len(running) < self._executor.slots:
                     unit, key, arguments = queue.pop(0)
                     future = self._executor.submit(fit_unit, *arguments, self._executor.threads)
@@ -61,7 +61,7 @@ class Work:
             while queue or running:
                 if not running:
                     pace = (time.monotonic() - started) / max(1, total - len(queue))
-                    self._executor.expect(len(queue), pace * len(queue))
+                    self._executor.expect([pace] * len(queue))
                 while queue and len(running) < self._executor.slots:
                     key, job = queue.pop(0)
                     running[self._executor.submit(function, *job)] = key
@@ -71,6 +71,10 @@ class Work:
                     results[key] = self._store.get(key)
                     self._console.advance()
         return [results[key] for key in keys]
+
+    def finish(self) -> None:
+        """Give back the workers' memory once there is nothing more for them to do."""
+        self._executor.release()
 
     def _is_ready(self, unit: Unit) -> bool:
         return all(key in self.fits or key in self.problems for key in unit.needs)
@@ -103,7 +107,7 @@ class Work:
 
     def _accept(self, unit: Unit, key: str, fit: xr.DataTree, how: str) -> None:
         name = unit.data, unit.model
-        self.fits[name], self.files[name] = fit, self._store.path(key, xr.DataTree)
+        self.fits[name], self.files[name] = fit, self._store.path(key)
         doubtful = [
             f"{model} on {data}" for data, model in unit.needs if (data, model) in self.problems
         ]

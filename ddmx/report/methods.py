@@ -10,6 +10,7 @@ import pandas as pd
 import ddmx
 
 FIXED = r"fixed at ([-+.e\d]+)"
+WORDING = {"per subject": "for each subject", "shared": "shared by all subjects"}
 
 
 @dataclass(frozen=True)
@@ -73,24 +74,37 @@ def _data(record: DataRecord) -> str:
 
 
 def _models(fits: Sequence[FitRecord]) -> Iterable[str]:
-    variants: dict[tuple[str, str], list[str]] = {}
+    """Describe each model as first fitted, and then what differs in its other fits."""
+    first: dict[tuple[str, str], dict[str, tuple[str, str]]] = {}
     for fit in fits:
-        variants.setdefault((fit.label, _parameters(fit)), []).append(fit.data)
-    for (label, wording), data in variants.items():
-        everywhere = set(data) == {fit.data for fit in fits}
-        yield f"Model “{label}”{'' if everywhere else f' (for {_quoted(data)})'} was {wording}."
+        first.setdefault((fit.label, fit.model), _roles(fit))
+    for (label, model), roles in first.items():
+        estimated = [role for role in roles.values() if not re.fullmatch(FIXED, role[1])]
+        wording = _worded(estimated) or "no free parameter"
+        yield f"Model “{label}” was the {model} model with {wording}."
+
+    def difference(fit: FitRecord) -> str:
+        usual = first[fit.label, fit.model]
+        wording = _worded(role for name, role in _roles(fit).items() if role != usual[name])
+        return wording and f"instead had {wording}"
+
+    yield from _by_group(fits, difference)
 
 
-def _parameters(fit: FitRecord) -> str:
-    roles: dict[str, list[str]] = {}
-    for row in fit.parameters.to_dict("records"):
-        role, formula = row["role"], row["formula"]
-        if not re.fullmatch(FIXED, role) and row["parameter"] != "p_outlier":
-            terms = f" {formula}" if formula not in ("", "~ 1") else ""
-            roles.setdefault(role, []).append(row["parameter"] + terms)
-    wording = {"per subject": "for each subject", "shared": "shared by all subjects"}
-    parts = [f"{listed(names)} {wording.get(role, role)}" for role, names in roles.items()]
-    return f"the {fit.model} model with {'; '.join(parts) or 'no free parameter'}"
+def _roles(fit: FitRecord) -> dict[str, tuple[str, str]]:
+    """Return each parameter with its formula, and its role."""
+    return {
+        name: (f"{name} ({formula})" if formula not in ("", "~ 1") else name, role)
+        for name, formula, role in fit.parameters[["parameter", "formula", "role"]].to_numpy()
+        if name != "p_outlier"
+    }
+
+
+def _worded(roles: Iterable[tuple[str, str]]) -> str:
+    groups: dict[str, list[str]] = {}
+    for term, role in roles:
+        groups.setdefault(WORDING.get(role, role), []).append(term)
+    return ", and ".join(f"{listed(terms)} {role}" for role, terms in groups.items())
 
 
 def _by_group(fits: Sequence[FitRecord], describe: Callable[[FitRecord], str]) -> Iterable[str]:

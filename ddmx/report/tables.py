@@ -83,8 +83,8 @@ def _column(column: pd.Series) -> list[str]:
         return [_cell(value) for value in column.tolist()]
     values = column.to_numpy(dtype=float, na_value=np.nan)
     finite = np.abs(values[np.isfinite(values)])
-    largest = finite.max(initial=0)
-    decimals = 0 if (finite % 1 == 0).all() else 1 if largest >= 100 else 2 if largest >= 10 else 3
+    usual = np.median(finite[finite > 0]) if finite.any() else 0
+    decimals = 0 if (finite % 1 == 0).all() else 1 if usual >= 100 else 2 if usual >= 10 else 3
     return [_number(value, decimals) for value in values.tolist()]
 
 

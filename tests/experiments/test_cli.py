@@ -49,6 +49,15 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "pandas", "pydantic", "rich"}
 
 
+def test_a_plain_fit_imports_only_what_it_needs(tmp_path, pilot):
+    pilot.to_csv(tmp_path / "pilot.csv")
+    arguments = [sys.executable, "-X", "importtime", "-m", "ddmx", "fit", "pilot.csv", "-o", "o"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=tmp_path)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "numba" in imported
+    assert not imported & {"dask.array", "distributed", "matplotlib", "nutpie", "statsmodels"}
+
+
 def test_fit_passes_on_columns_codes_filters_and_parameters(command, pilot):
     sides = {-1: "left", 1: "right"}
     lab = pilot.assign(key=pilot["response"].map(sides), time=1000 * pilot["rt"])

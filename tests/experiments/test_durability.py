@@ -128,7 +128,7 @@ def test_worker_processes_give_the_serial_tables(study_file, tmp_path, monkeypat
 
 def test_a_worker_that_crashes_takes_only_its_own_job():
     with closing(executors.LocalExecutor(2)) as executor:
-        executor.expect(jobs=3, seconds=1e9)
+        executor.expect([1e9] * 3)
         crashed, *others = [executor.submit(os._exit, 1)] + [
             executor.submit(abs, -n) for n in (1, 2)
         ]
@@ -167,7 +167,7 @@ def is_running(process):
 
 
 @posix
-@pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGTERM", 130)])
 def test_workers_do_not_outlive_the_run(tmp_path, start_module, wait_until, name, code):
     (tmp_path / "stuck.py").write_text(STUCK)
     process = start_module("ddmx", "run", tmp_path / "stuck.py", "-o", tmp_path / "out", "-j", 2)

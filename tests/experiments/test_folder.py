@@ -25,6 +25,14 @@ def test_own_files_are_replaced_and_stale_ones_removed(tmp_path):
     assert tables(tmp_path) == {"a": "2", "c": "2"}
 
 
+def test_a_file_is_made_again_only_under_another_key(tmp_path):
+    for content, key, expected in [(b"1", "k", "1"), (b"2", "k", "1"), (b"3", "other", "3")]:
+        with open_folder(tmp_path) as folder:
+            folder.stage("tables/a", content, key)
+            folder.publish()
+        assert tables(tmp_path) == {"a": expected}
+
+
 def test_foreign_and_edited_files_are_left_alone(tmp_path):
     publish(tmp_path, edited="1", stale="1")
     for name in ("edited", "stale", "foreign", "unrelated"):

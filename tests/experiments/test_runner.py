@@ -90,7 +90,9 @@ def test_staged_fits_take_each_subjects_estimates(go, pilot, tmp_path):
         "second": Model(model="ddm", data=["b2"], t0=FromFit(fit="first", data="b1")),
         "first": Model(model="ddm", data=["b1"]),
     }
-    assert go(data=data, models=models).ok
+    outcome = go(data=data, models=models)
+    assert outcome.ok
+    assert page(outcome).count("from a fit to the same data") == 1
     saved = ddmx.load(tmp_path / "results.nc")
     first, later = saved["b1"].to_dataset().sel(model="first"), saved["b2"].to_dataset()
     np.testing.assert_allclose(later["t0"].sel(model="second"), first["t0"])

@@ -77,7 +77,10 @@ class Estimates(Analysis):
         fits = _each_fit(study, _fit_rows)
         if len(doubts := fits[fits["converged"] & (fits["status"] != "ok")]):
             yield Table(
-                "Cautions", doubts[[*KEYS[:2], "subject", "status"]], name="cautions", main=True
+                "Cautions",
+                doubts[[*KEYS[:2], "subject", "status"]],
+                name="cautions",
+                main=self.main,
             )
         yield Table("Fit of each subject", fits, name="fit")
 
