@@ -125,9 +125,6 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit one model to a file and print the estimates."""
-    if not plugin and "xarray" not in sys.modules:
-        # xarray imports Dask wherever it is installed, which would slow a small fit by a quarter.
-        sys.modules["dask"] = None  # type: ignore[assignment]
     from ddmx.experiments.analyses.estimates import Estimates
     from ddmx.experiments.shorthand import as_filter, as_settings
 

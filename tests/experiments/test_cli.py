@@ -55,7 +55,7 @@ def test_a_plain_fit_imports_only_what_it_needs(tmp_path, pilot):
     result = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=tmp_path)
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numba" in imported
-    assert not imported & {"dask.array", "distributed", "matplotlib", "nutpie", "statsmodels"}
+    assert not imported & {"matplotlib", "nutpie", "statsmodels"}
 
 
 def test_fit_passes_on_columns_codes_filters_and_parameters(command, pilot):
