@@ -32,7 +32,7 @@ def refits(published):
         data["keep"] = data.get("keep", {}) | {"subject": SUBJECTS}
     declared["analyses"] = [a for a in declared["analyses"] if a.get("name") == "table5-fair"]
     outcome = run(Experiment(**declared), quiet=True, n_jobs=1)
-    assert len(outcome.study.fitted) == 12
+    assert len(outcome.study.fitted) == 13
     return outcome
 
 
