@@ -30,7 +30,7 @@ def paired(values: xr.DataArray, *, ax: Axes | None = None) -> Figure:
         reach = stdtrit(count - 1, 0.975) * rows.std(axis=0, ddof=1) / np.sqrt(count)
         for x, (mean, half) in enumerate(zip(rows.mean(axis=0), reach, strict=True)):
             ax.errorbar(x, mean, half, fmt=style.marker(x), color=style.colour(x), lw=2, capsize=4)
-    ax.set_xticks(at, [style.literal(name, 14) for name in values["model"].values])
+    ax.set_xticks(at, [style.literal(name, 16) for name in values["model"].values])
     ax.set_xlim(-0.4, len(at) - 0.6)
     style.describe(ax, y=values.name)
     return figure
