@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ddmx.experiments import analysis
+from ddmx.models import registry
+
 settings.register_profile(
     "ddmx",
     derandomize=True,
@@ -29,3 +32,15 @@ def published():
 def reference():
     """Read a table of independently computed values from tests/reference."""
     return lambda name: pd.read_csv(Path(__file__).parent / "reference" / name)
+
+
+@pytest.fixture
+def own_registries():
+    """Forget the models and analyses that a test registers."""
+    analysis.list_analyses()
+    registries = registry._MODELS, analysis._ANALYSES
+    before = [dict(entries) for entries in registries]
+    yield
+    for entries, original in zip(registries, before, strict=True):
+        entries.clear()
+        entries.update(original)

@@ -5,20 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from ddmx.experiments import Simulation, analysis
-from ddmx.models import registry
-
-
-@pytest.fixture
-def own_registries():
-    """Forget the models and analyses that a test registers."""
-    analysis.list_analyses()
-    registries = registry._MODELS, analysis._ANALYSES
-    before = [dict(entries) for entries in registries]
-    yield
-    for entries, original in zip(registries, before, strict=True):
-        entries.clear()
-        entries.update(original)
+from ddmx.experiments import Simulation
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Time ddmx beside its peers. Run ``python -m benchmarks --help`` from the checkout."""
