@@ -58,7 +58,7 @@ def fit_point(design: Design, gsquare: bool, seed: int, workers: Workers) -> Fit
     held = ~(design.own | design.shared)
     table = coefficient_table(design, coefs, np.where(held | at_limit | vague, np.nan, se))
     table["estimated"] = ("subject", "coefficient"), ~held
-    bins = None if ceiling is None else likelihood.observations.low.round(9).tolist()
+    bins = None if ceiling is None else np.sort(likelihood.observations.low).tolist()
     scalars = {"observations": design.observed.digest(bins)}
     return Fitted.of(design, estimates, by_subject, scalars, failures, remarks, xr.DataTree(table))
 

@@ -56,20 +56,22 @@ def test_a_bimodal_posterior_matches_quadrature(bimodal):
     spread = np.linspace(0.0005, 2, 2000)
     weight = stats.halfnorm.pdf(spread, scale=0.3)
     prior = stats.norm.pdf(np.log(t0), -1, np.hypot(0.2, spread)) * weight / t0
-    joint = np.exp(loglik - loglik.max()) * stats.lognorm.pdf(a, 0.5)
+    joint = np.exp(loglik - loglik.max()) * (
+        stats.norm.pdf(np.log(a), 0, np.hypot(0.5, spread)[:, None]).T @ weight / a
+    )
     marginal = joint.sum(axis=1) * prior.sum(axis=1)
     marginal /= marginal.sum()
     early = marginal[t0[:, 0] < 0.36].sum()
     assert 0.1 < early < 0.9
 
-    priors = {"t0": Free(prior=Prior(-1, 0.2, 0.3)), "a": Free(shared=True, prior=Prior(0, 0.5))}
+    priors = {"t0": Free(prior=Prior(-1, 0.2, 0.3)), "a": Free(prior=Prior(0, 0.5, 0.3))}
     fits = sample(bimodal, Spec(v=1, **priors), draws=3000)
     posterior = fits["models/m/posterior"]
     assert fits["converged"].all()
     assert float((posterior["t0"] < 0.36).mean()) == pytest.approx(early, abs=0.025)
     assert fits["t0"].item() == pytest.approx(marginal @ t0[:, 0], abs=0.001)
     by_spread = joint.sum(axis=1) @ prior
-    assert posterior["group_sd"].mean() == pytest.approx(
+    assert posterior["group_sd"].sel(varying="t0").mean().item() == pytest.approx(
         by_spread @ spread / by_spread.sum(), rel=0.05
     )
     mean_deviance = -2 * np.average(loglik, weights=joint * prior.sum(axis=1)[:, None])

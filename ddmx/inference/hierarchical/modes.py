@@ -16,7 +16,10 @@ from ddmx.inference.optimize import Climb
 from ddmx.inference.parallel import Workers
 from ddmx.inference.search import ROUGH, peaks
 
-_LEAST_LOG_MASS = -8.0
+
+def _least_log_mass(fit: Approximation) -> float:
+    """Return how small a mode may be. The fewer the subjects, the more the group follows each."""
+    return -7.0 - 20 / len(fit.modes.x)
 
 
 class Modes(NamedTuple):
@@ -53,7 +56,7 @@ def find_modes(fit: Approximation, workers: Workers) -> Modes:
     for rows in np.split(np.lexsort((-at.value, subject)), np.cumsum(np.bincount(subject))[:-1]):
         mass[rows] -= mass[rows[0]]
         distinct = [rows[0]]
-        for row in rows[1:][mass[rows[1:]] > _LEAST_LOG_MASS]:
+        for row in rows[1:][mass[rows[1:]] > _least_log_mass(fit)]:
             if (np.abs(centre[distinct] - centre[row]) > np.minimum(sd[distinct], sd[row])).all():
                 distinct.append(row)
         keep += distinct
@@ -77,7 +80,7 @@ def _other_optima(fit: Approximation, workers: Workers, k: int) -> tuple[Ints, C
         return search.climb(x[rows], subject[rows], held[rows], ROUGH, stiffness[subject[rows]])
 
     ends = in_chunks(search, workers, count, profile)
-    promising = ends.value > fit.modes.value[subject] + 2 * _LEAST_LOG_MASS
+    promising = ends.value > fit.modes.value[subject] + 2 * _least_log_mass(fit)
     rows = np.flatnonzero(peaks(ends.value.reshape(count, points)).ravel() & promising)
     start = ends.take(rows)
     return subject[rows], search.climb(start.x, subject[rows], free[rows], 1e-3, start.curvature)
