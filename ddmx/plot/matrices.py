@@ -2,7 +2,6 @@
 
 import numpy as np
 import xarray as xr
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -72,7 +71,8 @@ def _cells(
             ax.text(column + 0.5, row + 0.5, text, look)
     ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(n, 20) for n in columns])
     if any(len(word) > 8 for name in columns for word in name.splitlines()):
-        setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
+        for label in ax.get_xticklabels():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
     ax.set_yticks(np.arange(len(rows)) + 0.5, [style.literal(name, 20) for name in rows])
     ax.yaxis.set_inverted(True)
     ax.tick_params(length=0)
