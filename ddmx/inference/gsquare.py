@@ -58,4 +58,4 @@ def binned_likelihood(design: Design) -> tuple[Likelihood, Floats]:
     saturated = count * np.log(count / np.bincount(cell)[owner])
     ceiling = np.bincount(observed.subject[example][owner], saturated, subjects)
     events = Observations(low, high, side, count, lapse)
-    return Likelihood(design, layout, events, np.zeros(subjects)), ceiling
+    return Likelihood(design, layout, events, np.zeros(subjects)), ceiling.astype(float)

@@ -12,7 +12,7 @@ _BEAM, _TRIED = 24, 4
 
 
 def moved(search: Search, x: Floats, subjects: Ints, k: int, count: int) -> Floats:
-    """Return copies of each row of ``x`` with ``t0`` coefficient ``k`` in ``count`` other places."""
+    """Return ``count`` copies of each row of ``x``, with ``t0`` coefficient ``k`` moved."""
     link = search.design.terms["t0"].link
     pairs = zip(subjects, link.value(x[:, k]), strict=True)
     places = np.ravel([_places(search, search.times(s, k), now, count) for s, now in pairs])
@@ -29,7 +29,7 @@ def _places(search: Search, times: Floats, now: float, count: int) -> Floats:
     grid = np.arange(spikes[0] - 12 * _GAP, spikes[-1], _GAP) + _GAP / 7
     grid = grid[np.searchsorted(spikes, grid - _GAP / 2) == np.searchsorted(spikes, grid + _GAP)]
     places = np.union1d(spikes, grid)
-    first = max(np.searchsorted(places, now) - 2 * count // 3, 0)
+    first = max(int(np.searchsorted(places, now)) - 2 * count // 3, 0)
     return places[np.minimum(first + np.arange(count), len(places) - 1)]
 
 
@@ -55,7 +55,7 @@ def _keep_better(at: Climb, rows: Ints, ends: Climb) -> Bools:
 
 def hop_over_valleys(search: Search, at: Climb, subjects: Ints, free: Bools) -> Climb:
     """Profile the likelihood along each ``t0``, and climb from the peaks."""
-    for k in np.flatnonzero(search.is_t0):
+    for k in np.flatnonzero(search.is_t0).tolist():
         rows = np.flatnonzero(free[:, k])
         if not rows.size:
             continue
@@ -99,7 +99,7 @@ def _promising_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) ->
     inverse = np.linalg.inv(restrict(at.curvature, active)) * active[:, None] * active[:, :, None]
     base = np.c_[at.value, at.gradient, at.x][:, None]
     beam = base
-    for k in np.flatnonzero(search.is_t0):
+    for k in np.flatnonzero(search.is_t0).tolist():
         points = moved(search, at.x, subjects, k, _SPIKES)
         points = np.where(
             np.repeat(free, _SPIKES, axis=0), points, np.repeat(at.x, _SPIKES, axis=0)

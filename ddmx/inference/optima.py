@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -113,7 +114,7 @@ def _eliminate(
 ) -> tuple[Floats, Floats, Floats]:
     """Return the inverse curvature in each subject's own coefficients, how their optimum follows
     the shared ones, and the curvature of the profile likelihood in those."""
-    inverse = np.linalg.inv(definite(restrict(curvature, own), search.width, _FLAT))
+    inverse: Any = np.linalg.inv(definite(restrict(curvature, own), search.width, _FLAT))
     inverse *= own[:, :, None] & own[:, None, :]
     follow = -inverse @ curvature[:, :, shared]
     profile = curvature[:, shared][:, :, shared] + curvature[:, shared] @ follow

@@ -89,8 +89,8 @@ def _estimates(
     slopes = np.zeros((len(width), *values.shape))
     for k, step in enumerate(np.diag(1e-7 * width)):
         slopes[k] = (natural(coefs + step, everyone) - values) / step[k]
-    failed = np.isnan(coefs).any(axis=1)[:, None]
-    estimates = {}
+    failed = np.isnan(coefs).any(axis=1, keepdims=True)
+    estimates: dict[str, np.ndarray] = {}
     for p, (name, parameter) in enumerate(design.spec.declared.items()):
         slope, span = slopes[:, p].transpose(1, 2, 0), design.span(name)
         uses = np.abs(slope[..., span] * width[span]) > 1e-7

@@ -33,7 +33,7 @@ class _Mixture(NamedTuple):
     weights: Floats
 
     def __call__(self, low: Floats, high: Floats) -> Floats:
-        """Return probabilities, or densities if ``low is high``, by condition, response and time."""
+        """Return probabilities (densities if ``low is high``) by condition, response and time."""
         chunks = np.array_split(np.arange(len(self.trial)), -(-len(self.trial) // _CELLS_AT_ONCE))
         return np.sum(
             [np.tensordot(self.weights[:, c], self._solve(c, low, high), 1) for c in chunks], 0

@@ -18,12 +18,12 @@ def restore(fits: xr.DataTree, model: str | None = None) -> tuple[Design, Floats
     sampled = settings["method"] == "hierarchical"
     design = Design(spec_of(fits, name), trials_of(fits), sampled, settings["require"])
     links = [term.link.name for term in design.terms.values() for _ in term.names]
-    if (design.names, links) != (list(node["coefficient"].values), list(node["link"].values)):
+    if (design.names, links) != (list(node["coefficient"].data), list(node["link"].data)):
         raise DdmxError(
             f"The coefficients of {name!r} no longer match its model and trials. Predict from the "
             "whole result, with the model defined as it was in the fit."
         )
-    return design, np.where(design.usable[:, None], node["coef"].values, np.nan)
+    return design, np.where(design.usable[:, None], node["coef"].data, np.nan)
 
 
 def coefficient_draws(fits: xr.DataTree, model: str | None = None) -> np.ndarray:
@@ -31,7 +31,7 @@ def coefficient_draws(fits: xr.DataTree, model: str | None = None) -> np.ndarray
     node = detail(fits, model)
     if "posterior" not in node.children:
         raise DdmxError("This needs posterior draws. Fit with method='hierarchical'.")
-    return node["posterior"]["coef"].values
+    return node["posterior"]["coef"].data
 
 
 def pointwise_loglik(fits: xr.DataTree, model: str | None = None) -> xr.DataArray:

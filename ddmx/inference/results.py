@@ -91,8 +91,8 @@ def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) ->
     picks = [positions(conditions, table) for table in tables]
     variables = {}
     for name in dict.fromkeys(name for one in fitted.values() for name in one.variables):
-        parts = [one.variables.get(name) for one in fitted.values()]
-        parts = [p[:, i] if np.ndim(p) == 2 else p for p, i in zip(parts, picks, strict=True)]  # type: ignore[index]
+        parts: list[Any] = [one.variables.get(name) for one in fitted.values()]
+        parts = [p[:, i] if np.ndim(p) == 2 else p for p, i in zip(parts, picks, strict=True)]
         like = np.asarray(next(part for part in parts if part is not None))
         blank = np.zeros_like(like) if like.dtype.kind in "bU" else np.full(like.shape, np.nan)
         stacked = np.array([blank if part is None else part for part in parts])
@@ -142,7 +142,7 @@ def model_names(fits: xr.DataTree) -> list[str]:
         children = list(getattr(fits, "children", ()))
         hint = f" Pick one data set, as in fits[{children[0]!r}]." if children else ""
         raise DdmxError(f"Expected the result of ddmx.fit or ddmx.load.{hint}")
-    return [str(name) for name in np.atleast_1d(fits["model"].values)]
+    return [str(name) for name in np.atleast_1d(fits["model"].data)]
 
 
 def model_name(fits: xr.DataTree, name: str | None) -> str:
@@ -195,7 +195,7 @@ def estimates_table(fits: xr.DataTree, model: str | None, parameter: str) -> pd.
         raise unknown(f"parameter of {name}", parameter, varies)
     row, conditions = model_names(fits).index(name), conditions_of(fits)[varies[parameter]]
     first = ~conditions.duplicated().to_numpy() if varies[parameter] else [0]
-    values = np.where(fits["converged"].values[row, :, None], fits[parameter].values[row], np.nan)
-    subjects = pd.DataFrame({"subject": fits["subject"].values})
+    values = np.where(fits["converged"].data[row, :, None], fits[parameter].data[row], np.nan)
+    subjects = pd.DataFrame({"subject": fits["subject"].data})
     table = subjects.merge(conditions.iloc[first].reset_index(drop=True), how="cross")
     return table.assign(value=values[:, first].ravel())

@@ -95,7 +95,7 @@ class Search:
         return at
 
     def spikes(self, times: Floats) -> Floats:
-        """Return the values of ``t0`` at which a recording interval starts at zero decision time."""
+        """Return each ``t0`` at which a recording interval starts at zero decision time."""
         return np.unique(times) - self.design.observed.resolution / 2 + 1e-12
 
     def on_spike(self, x: Floats) -> Bools:
@@ -121,7 +121,7 @@ class Search:
         return self.spread(np.full((1, len(self.design.terms)), 0.5))[0]
 
     def spread(self, shares: Floats, wide: bool = False) -> Floats:
-        """Place each term's baseline at a share of its typical or ``wide`` range, with no effects."""
+        """Place each baseline at a share of its typical or ``wide`` range, with no effects."""
         x = np.zeros((len(shares), len(self.width)))
         for share, (name, term) in zip(shares.T, self.design.terms.items(), strict=True):
             low, high = term.wide if wide else term.usual
@@ -129,7 +129,7 @@ class Search:
         return x
 
     def times(self, subject: int, coefficient: int | None = None) -> Floats:
-        """Return a subject's sorted RTs, of all trials or of those that a ``t0`` coefficient serves."""
+        """Return a subject's sorted RTs: all, or those that a ``t0`` coefficient serves."""
         observed, term = self.design.observed, self.design.terms["t0"]
         rows = slice(*np.searchsorted(observed.subject, [subject, subject + 1]))
         if coefficient is None or term.matrix is None:

@@ -126,7 +126,7 @@ def build_term(
         if not keep.all():
             assert matrix is not None
             matrix, scale, estimable = matrix[:, keep], scale[keep], estimable[:, keep]
-            names = [label for label, kept in zip(names, keep, strict=True) if kept]
+            names = [names[k] for k in np.flatnonzero(keep)]
     link, bounds, typical = _ranges(spec, name, role, boxed)
     return Term(name, role, names, matrix, baseline, scale, estimable, link, bounds, typical, boxed)
 
@@ -172,7 +172,7 @@ def _ranges(
 ) -> tuple[Link, tuple[float, float], tuple[float, float]]:
     """Return a parameter's link, its bounds and its typical range."""
     parameter = spec.declared[name]
-    least, most = _room(spec, name)
+    least, most = _room(spec, name, role)
     low, high = role.bounds or parameter.bounds
     low, high = max(low, least), min(high, most)
     if low >= high:
@@ -193,7 +193,7 @@ def _ranges(
     return link, (low, high), typical
 
 
-def _room(spec: Spec, name: str) -> tuple[float, float]:
+def _room(spec: Spec, name: str, role: Free) -> tuple[float, float]:
     """Return the range that fixed values of other parameters leave to ``name``."""
     z, sz, t0, st0 = (spec.roles[other] for other in ("z", "sz", "t0", "st0"))
     if name == "z":
@@ -205,6 +205,4 @@ def _room(spec: Spec, name: str) -> tuple[float, float]:
         return st0 / 2, np.inf
     if name == "st0" and isinstance(t0, float):
         return 0.0, 2 * t0
-    return (
-        (1e-6, np.inf) if name in ("a", "noise") and spec.roles[name].bounds else (-np.inf, np.inf)
-    )
+    return (1e-6 if name in ("a", "noise") and role.bounds else -np.inf), np.inf

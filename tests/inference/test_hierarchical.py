@@ -150,9 +150,11 @@ def gaps_to_hddm(fits, table):
     }
     rows = table[table["param"].isin(names)].itertuples()
     root = fits.dataset.isel(model=0).swap_dims(condition="prevresp")
-    ours = lambda r: root[names[r.param]].sel(
-        subject=r.subj_idx, prevresp=-1 if "-" in r.param else 1
-    )  # noqa: E731
+
+    def ours(row):
+        after = -1 if "-" in row.param else 1
+        return root[names[row.param]].sel(subject=row.subj_idx, prevresp=after)
+
     return pd.Series({(r.param, r.subj_idx): abs(ours(r).item() - r.mean) / r.sd for r in rows})
 
 

@@ -62,7 +62,7 @@ def fit_hierarchical(
     ):
         failure = "the solver cannot resolve the posterior draws; narrow the bounds"
     estimates, detail = summarise(design, posterior)
-    centre, count = detail["coef"].values, len(design.subjects)
+    centre, count = detail["coef"].data, len(design.subjects)
     by_trial = likelihood.at(FINE).by_trial(centre)
     p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
     scalars = {

@@ -4,17 +4,18 @@ It affects only how fast the sampler mixes, never what it converges to.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.errors import DdmxError
 from ddmx.inference.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.optima import in_chunks, search_all
 from ddmx.inference.optimize import Climb, definite
 from ddmx.inference.parallel import Workers
 from ddmx.inference.search import ROUGH, Search
-from ddmx.errors import DdmxError
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Group:
 
     def pool(self, values: Floats) -> Floats:
         """Sum values over the coefficients that share a spread."""
-        return np.bincount(self.spread_of, values, len(self.spread_scale))
+        return np.bincount(self.spread_of, values, len(self.spread_scale)).astype(float)
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Approximation:
         """Return the mean and covariance of each subject's own coefficients, given the group."""
         own, shared = self.group.own, self.group.shared
         precision, rows = self.spread[self.group.spread_of] ** -2, self.curvature[:, own]
-        variance = np.linalg.inv(rows[:, :, own] + np.diag(precision))
+        variance: Any = np.linalg.inv(rows[:, :, own] + np.diag(precision))
         pull = self.pull[:, own] - rows[:, :, shared] @ self.location[shared]
         return np.einsum("sij,sj->si", variance, pull + precision * self.location[own]), variance
 
