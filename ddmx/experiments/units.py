@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -106,7 +107,14 @@ def fit_unit(
 ) -> xr.DataTree:
     """Fit one spec, wherever it runs. The caller reads the result's own record of problems."""
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return ddmx.fit(trials, {name: spec}, n_jobs=n_jobs, progress=False, **options)
+        fit = ddmx.fit(trials, {name: spec}, n_jobs=n_jobs, progress=False, **options)
+    # The last digit of a sum depends on the layout in memory, and a stored fit comes back in C
+    # order. A fresh one must too, for a resumed run to give the same tables.
+    for node in fit.subtree:
+        for variable in node.variables.values():
+            if variable.ndim > 1:
+                variable.data = np.ascontiguousarray(variable.data)
+    return fit
 
 
 def convergence_problem(fit: xr.DataTree) -> str | None:

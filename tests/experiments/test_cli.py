@@ -140,9 +140,13 @@ def test_a_script_with_its_own_model_is_listed_checked_and_run(command, tmp_path
     assert gain == pytest.approx(0.6, abs=0.3)
 
 
-def test_the_demo_finds_the_model_that_made_its_data(command, tmp_path):
+def test_the_demo_finds_the_true_model_and_repeats_exactly(command, tmp_path, saved_tables):
     code, out, _ = command("demo", "--out", "demo", "--jobs", 1)
     assert code == 0
     assert "Information criteria" in out
     dic = pd.read_csv("demo/tables/information_criteria.csv").set_index("model")["dic"]
     assert dic["drift"] < min(dic["none"], dic["start"]) - 10
+
+    fresh = saved_tables(tmp_path / "demo")
+    assert command("demo", "--out", "demo")[1].count("reused") == 4
+    assert saved_tables(tmp_path / "demo") == fresh
