@@ -45,6 +45,9 @@ class Executor:
             future.set_exception(error)
         return future
 
+    def rest(self) -> None:
+        """Free the memory of idle workers. Later jobs start new ones if those repay it."""
+
     def release(self) -> None:
         """Stop the workers that this executor started, and whatever they are doing."""
 
@@ -77,6 +80,10 @@ class LocalExecutor(Executor):
         if self.slots == 1:
             return super().submit(function, *args)
         return self._drivers.submit(self._drive, _pack(function, args))
+
+    def rest(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].shutdown(kill_workers=True)
 
     def release(self) -> None:
         with self._starting:

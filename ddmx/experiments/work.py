@@ -48,6 +48,7 @@ class Work:
                     running[future] = unit, key
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._collect(future, *running.pop(future))
+        self._executor.rest()
 
     def map(self, function: Callable[..., Any], jobs: list[tuple[Any, ...]]) -> list[Any]:
         """Return ``function(*job)`` for each job, always as read back from the store."""

@@ -61,10 +61,12 @@ class ConditionalBias(Analysis):
     def run(self, study: Study) -> Iterator[Item]:
         binning = self.model_dump(include=_BINNING)
         curves = {data: {OBSERVED: _curve(study.trials(data), **binning)} for data in study.data}
-        options = {"repeats": self.simulations, "seed": study.seed, "lapses": self.lapses}
-        jobs = [(study.fits(*key), options, binning) for key in study]
-        for (data, model), curve in zip(study, study.map(_simulated, jobs), strict=True):
-            curves[data][model] = curve
+        options: Any = {"repeats": self.simulations, "seed": study.seed, "lapses": self.lapses}
+        # One at a time: each is quick, and holds all its simulated trials in memory.
+        for data, model in study:
+            curves[data][model] = _curve(
+                ddmx.simulate(study.fits(data, model), **options), **binning
+            )
         yield from self._functions(study, curves)
         bins = _table(
             curves, lambda c: c[["mean", "sem"]].assign(rt=c["rt"].mean("subject")).to_dataframe()
@@ -140,10 +142,6 @@ def _curve(trials: xr.Dataset, within: str | None, **binning: Any) -> xr.Dataset
         summary = ddmx.behavior.across_subjects(curve[name])
         curve.update({prefix + s: summary.sel(statistic=s, drop=True) for s in ("mean", "sem")})
     return curve
-
-
-def _simulated(fit: xr.DataTree, options: dict[str, Any], binning: dict[str, Any]) -> xr.Dataset:
-    return _curve(ddmx.simulate(fit, **options), **binning)
 
 
 def _over_data_sets(curves: Curves) -> dict[str, xr.Dataset]:
