@@ -11,6 +11,8 @@ from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
+from joblib import cpu_count
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
 
@@ -93,8 +95,6 @@ class LocalExecutor(Executor):
         self._drivers.shutdown(cancel_futures=True)
 
     def _drive(self, payload: bytes) -> Any:
-        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-
         driver = threading.get_ident()
         with self._starting:
             if self._closed:
@@ -148,8 +148,6 @@ def make_executor(n_jobs: int | None, client: Any) -> Executor:
     if client is not None:
         return DaskExecutor(client)
     if n_jobs is None:
-        from joblib import cpu_count
-
         n_jobs = cpu_count()
     if n_jobs < 1:
         raise DdmxError(f"The number of jobs must be at least 1; got {n_jobs}.")
