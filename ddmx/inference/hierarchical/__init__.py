@@ -11,7 +11,7 @@ from ddmx.inference.design import Design
 from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes
 from ddmx.inference.hierarchical.nuts import Settings
-from ddmx.inference.hierarchical.posterior import draw
+from ddmx.inference.hierarchical.posterior import Posterior, draw
 from ddmx.inference.hierarchical.summary import summarise
 from ddmx.inference.hierarchical.transport import build_transport
 from ddmx.inference.likelihood import Likelihood
@@ -34,7 +34,7 @@ def fit_hierarchical(
     """Sample the posterior, and return the results and the settings that gave them.
 
     If the number of draws was left open and the chains fail their checks, they are run once more,
-    for longer and with shorter steps.
+    for longer and with shorter steps. So they are, on a finer grid, if the solver needs one.
     """
     if not design.usable.all():
         raise DdmxError(
@@ -47,19 +47,20 @@ def fit_hierarchical(
     transport = build_transport(fit, find_modes(fit, quiet))
     levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
     sampled = next(
-        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 4),
+        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3),
         likelihood.at(FINE),
     )
     posterior = draw(sampled, fit.group, transport, settings, seed, workers)
-    if posterior.diagnostics.failure and draws is None:
-        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.95)
+    too_coarse = not _resolves(sampled, posterior)
+    if longer := posterior.diagnostics.failure and draws is None:
+        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.97)
+    if too_coarse or longer:
+        sampled = sampled.at(sampled.level + too_coarse)
         posterior = draw(sampled, fit.group, transport, settings, seed, workers)
+        too_coarse = not _resolves(sampled, posterior)
 
     failure = posterior.diagnostics.failure
-    if (
-        not _grid_error(sampled, posterior.coefs[:, -2:].reshape(-1, *fit.modes.x.shape))
-        < _GRID_ERROR
-    ):
+    if too_coarse:
         failure = "the solver cannot resolve the posterior draws; narrow the bounds"
     estimates, detail = summarise(design, posterior)
     centre, count = detail["coef"].data, len(design.subjects)
@@ -88,15 +89,20 @@ def _settings(
     # Few subjects leave the group level skewed, and without lapses t0 has a wall: both need
     # shorter steps.
     smooth = len(design.subjects) >= 16 and design.spec.roles["p_outlier"] != 0
+    accept = 0.7 if smooth else 0.85 if len(design.subjects) >= 4 else 0.95
     # A solved gradient costs far more than a closed form, so those chains are shorter.
-    settings = Settings(
-        chains or 4, draws or (1000 if exact else 500), tune or 200, 0.7 if smooth else 0.85
-    )
+    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, accept)
     total = settings.chains * (settings.draws + settings.tune)
     check_limit("draws over all chains", total, "Ask for fewer.")
     size = 8 * total * len(design.subjects) * len(design.names)
     check_limit("bytes in one array", size, "Ask for fewer draws, or fit fewer subjects at a time.")
     return settings
+
+
+def _resolves(likelihood: Likelihood, posterior: Posterior) -> bool:
+    """Check the solver's grid on the last draws of each chain."""
+    last = posterior.coefs[:, -2:]
+    return _grid_error(likelihood, last.reshape(-1, *last.shape[2:])) < _GRID_ERROR
 
 
 def _grid_error(likelihood: Likelihood, draws: Floats) -> float:
