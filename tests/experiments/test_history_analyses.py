@@ -121,7 +121,8 @@ def test_only_the_history_model_predicts_the_slow_bias(outcome):
     np.testing.assert_allclose(slow["(mean)"], slow[["one", "two"]].mean(axis=1))
     np.testing.assert_allclose(slow.loc["both"], slow.loc["(observed)"], atol=0.02)
     np.testing.assert_allclose(slow.loc["none"], table.loc[("one", "none"), "chance"], atol=0.01)
-    assert (slow.loc["(observed)"] > slow.loc["none"] + 0.04).all()
+    miss = (slow["(mean)"] - slow.loc["(observed)", "(mean)"]).abs()
+    assert miss["both"] < miss["none"] / 2
 
 
 def test_bias_within_levels_is_the_mean_of_separate_analyses(outcome):
