@@ -11,8 +11,8 @@ from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.links import ABS, IDENTITY, LOG
+from ddmx.solvers.compiling import inline, kernel
 from ddmx.solvers.contract import SZ, Cells, Z
-from ddmx.solvers.simd import inline, kernel
 
 # How free z and sz keep the start range between the bounds.
 UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z = range(3)
@@ -55,7 +55,7 @@ def _natural(link: int, low: float, high: float, eta: float) -> tuple[float, flo
 
 
 # Reassociation lets the compiler vectorise a sum.
-_summing = njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_summing = njit(fastmath={"reassoc", "contract"})
 
 
 @_summing
@@ -85,7 +85,7 @@ def _dot(x: Floats, y: Floats) -> float:
 def expand_one(
     layout: Layout, coefs: Floats, subject: int, values: Floats, slopes: Floats, at: int
 ) -> None:
-    """Write one problem's values from column ``at``, and in ``slopes`` what `collapse_one` needs."""
+    """Write one problem's values from column ``at``, and their ``slopes`` for `collapse_one`."""
     c0, c1 = layout.start[subject], layout.start[subject + 1]
     n = c1 - c0
     if n == 0:

@@ -1,4 +1,4 @@
-"""The one likelihood that every estimator calls: coefficients in, log-likelihood and gradient out."""
+"""The one likelihood of every estimator: coefficients in, log-likelihood and gradient out."""
 
 from copy import copy
 
@@ -7,8 +7,8 @@ import numpy as np
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.design import Design
 from ddmx.inference.layout import Layout, add_up, collapse, collapse_one, expand, expand_one
+from ddmx.solvers.compiling import kernel
 from ddmx.solvers.contract import DEFAULT, Cells, Observations
-from ddmx.solvers.simd import kernel
 from ddmx.solvers.wiener import WienerSolver
 from ddmx.solvers.wiener.likelihood import by_cell, by_trial
 
@@ -27,23 +27,24 @@ def wiener_loglik(
     coefs: Floats,
     subjects: Ints,
 ) -> tuple[Floats, Floats]:
-    """Do the work of `Likelihood.__call__` in one compiled call, with a problem in cache at a time."""
+    """Do the work of `Likelihood.__call__` in one compiled call, a problem at a time."""
     most, rows = 0, layout.row.size
     for subject in subjects:
         most = max(most, layout.start[subject + 1] - layout.start[subject])
     values, slopes = np.empty((rows, most)), np.empty((rows + 1, most))
     loglik, gradient = np.empty(most), np.empty((rows, most))
+    at = rows - rows  # a literal 0 would compile the callees a second time
     totals, out = np.empty(subjects.size), np.empty(coefs.shape)
     for problem, subject in enumerate(subjects):
         c0, c1 = layout.start[subject], layout.start[subject + 1]
         cells = Cells(layout.begin[c0:c1], layout.end[c0:c1])
-        expand_one(layout, coefs[problem], subject, values, slopes, np.int64(0))
+        expand_one(layout, coefs[problem], subject, values, slopes, at)
         if singletons is None:
             by_cell(values, seen, cells, None, loglik, gradient)
         else:
             by_trial(values, seen, cells, None, loglik, gradient)
         totals[problem] = add_up(loglik[: c1 - c0])
-        collapse_one(layout, subject, (values, slopes), gradient, np.int64(0), out[problem])
+        collapse_one(layout, subject, (values, slopes), gradient, at, out[problem])
     return totals, out
 
 
@@ -82,7 +83,7 @@ class Likelihood:
             order, end = np.lexsort((observed.time, cell)), np.cumsum(np.bincount(cell))
         layout = design.layout(example, np.r_[0, end[:-1]], end)
         offset = np.bincount(observed.subject, observed.per_second, len(design.subjects))
-        return cls(design, layout, observed.events(order), offset, order)
+        return cls(design, layout, observed.events(order), offset.astype(float), order)
 
     def at(self, level: int) -> "Likelihood":
         """Return this likelihood at another accuracy level of the solver."""

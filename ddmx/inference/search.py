@@ -77,7 +77,7 @@ class Search:
 
     def curvature(self, x: Floats, subjects: Ints) -> Floats:
         """Measure the negative Hessian. Among spikes, the step in ``t0`` spans several."""
-        steps = self.width * (1e-4 if self.cheap else 2e-3)
+        steps = self.width * (1e-4 if self.likelihood.solver.exact else 2e-3)
         search = self.blurred() if self.spiky else self
         return measure_curvature(search.objective(subjects), x, tuple(self.box), steps)
 

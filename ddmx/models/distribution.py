@@ -68,7 +68,7 @@ def _as_cells(values: dict[str, Floats], shape: tuple[int, ...]) -> tuple[Floats
 
 def _flat(array: Floats, shape: tuple[int, ...]) -> Floats:
     full = array if array.shape == shape else np.broadcast_to(array, shape)
-    return np.require(full, requirements="CW").ravel()
+    return np.require(full, requirements=["C", "W"]).ravel()
 
 
 def log_probability(

@@ -2,7 +2,8 @@
 
 import math
 
-from ddmx.solvers.simd import Vec, inline, maximum, minimum, shift_bits, split, where
+from ddmx.solvers.compiling import inline
+from ddmx.solvers.simd import Vec, maximum, minimum, shift_bits, split, where
 
 LN2 = math.log(2)
 _LN2_HEAD = math.floor(LN2 * 2**32) / 2**32
@@ -26,10 +27,16 @@ def _reduce(x: Vec) -> tuple[Vec, Vec]:
 
 
 @inline
-def exp(x: Vec, least: float = -700.0) -> Vec:
+def exp_above(x: Vec, least: float) -> Vec:
     """Return ``exp(max(x, least))`` for ``x`` below 709. A floor keeps products normal."""
     scale, p = _reduce(maximum(x, least))
     return scale + scale * p
+
+
+@inline
+def exp(x: Vec) -> Vec:
+    """Return ``exp(x)`` for ``x`` below 709, and about 1e-304 where that is more."""
+    return exp_above(x, -700.0)
 
 
 @inline

@@ -10,17 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
 Vec = Any
 """A vector or a mask inside compiled code."""
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-inline = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+intrinsic: Any = extending.intrinsic
 
 _INDEX = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -35,16 +33,16 @@ class _MaskType(types.Type):
     pass
 
 
-_vector, _mask = _VectorType(f"float64x{LANES}"), _MaskType(f"boolx{LANES}")
+vector_type, _mask = _VectorType(f"float64x{LANES}"), _MaskType(f"boolx{LANES}")
 register_model(_VectorType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _DOUBLES))
 register_model(_MaskType)(
     lambda dmm, kind: models.PrimitiveModel(dmm, kind, ir.VectorType(ir.IntType(1), LANES))
 )
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+def widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     """Copy a number into every lane; pass vectors and masks through."""
-    if kind in (_vector, _mask):
+    if kind in (vector_type, _mask):
         return value
     number = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(ir.Constant(_DOUBLES, ir.Undefined), number, _INDEX(0))
@@ -54,7 +52,7 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 def _codegen(emit: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        return emit(builder, *(_widen(context, builder, value, kind) for value, kind in pairs))
+        return emit(builder, *(widen(context, builder, value, kind) for value, kind in pairs))
 
     return generate
 
@@ -93,15 +91,15 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 
 
 for _op, _name in dict(add="fadd", sub="fsub", mul="fmul", truediv="fdiv").items():  # noqa: C408
-    _binary(getattr(operator, _op), _vector, _vector, _arithmetic(_name))
-    _binary(getattr(operator, "i" + _op), _vector, _vector, _arithmetic(_name))
+    _binary(getattr(operator, _op), vector_type, vector_type, _arithmetic(_name))
+    _binary(getattr(operator, "i" + _op), vector_type, vector_type, _arithmetic(_name))
 for _op, _name in dict(lt="<", le="<=", gt=">", ge=">=", eq="==").items():  # noqa: C408
-    _binary(getattr(operator, _op), _vector, _mask, _comparison(_name))
+    _binary(getattr(operator, _op), vector_type, _mask, _comparison(_name))
 _binary(operator.and_, _mask, _mask, lambda builder, x, y: builder.and_(x, y))
 _binary(operator.or_, _mask, _mask, lambda builder, x, y: builder.or_(x, y))
 _unary(operator.invert, _mask, lambda builder, x: builder.not_(x))
-_unary(operator.neg, _vector, lambda builder, x: builder.fneg(x))
-_unary(abs, _vector, _llvm("fabs"))
+_unary(operator.neg, vector_type, lambda builder, x: builder.fneg(x))
+_unary(abs, vector_type, _llvm("fabs"))
 
 
 def _pick(symbol: str) -> Callable[..., Any]:
@@ -125,37 +123,37 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
 @intrinsic
 def splat(typing: Any, x: Any) -> Any:
     """Return a vector with ``x`` in every lane."""
-    return _vector(x), _codegen(lambda builder, x: x)
+    return vector_type(x), _codegen(lambda builder, x: x)
 
 
 @intrinsic
 def lane_numbers(typing: Any) -> Any:
     """Return 0, 1, 2, …"""
-    return _vector(), _codegen(lambda builder: _DOUBLES([float(i) for i in range(LANES)]))
+    return vector_type(), _codegen(lambda builder: _DOUBLES([float(i) for i in range(LANES)]))
 
 
 @intrinsic
 def where(typing: Any, mask: Any, x: Any, y: Any) -> Any:
     """Return ``x`` in the lanes where ``mask`` holds, and ``y`` elsewhere."""
-    return _vector(mask, x, y), _codegen(lambda builder, *args: builder.select(*args))
+    return vector_type(mask, x, y), _codegen(lambda builder, *args: builder.select(*args))
 
 
 @intrinsic
 def maximum(typing: Any, x: Any, y: Any) -> Any:
     """Return the larger value in each lane, or ``y`` where ``x`` is NaN."""
-    return _vector(x, y), _codegen(_pick(">"))
+    return vector_type(x, y), _codegen(_pick(">"))
 
 
 @intrinsic
 def minimum(typing: Any, x: Any, y: Any) -> Any:
     """Return the smaller value in each lane, or ``y`` where ``x`` is NaN."""
-    return _vector(x, y), _codegen(_pick("<"))
+    return vector_type(x, y), _codegen(_pick("<"))
 
 
 @intrinsic
 def sqrt(typing: Any, x: Any) -> Any:
     """Return the square root of each lane."""
-    return _vector(x), _codegen(_llvm("sqrt"))
+    return vector_type(x), _codegen(_llvm("sqrt"))
 
 
 @intrinsic
@@ -189,13 +187,13 @@ def shift_bits(typing: Any, x: Any) -> Any:
         shifted = builder.shl(builder.bitcast(x, _BITS), _BITS([52] * LANES))
         return builder.bitcast(shifted, _DOUBLES)
 
-    return _vector(x), _codegen(emit)
+    return vector_type(x), _codegen(emit)
 
 
 @intrinsic
 def split(typing: Any, x: Any) -> Any:
     """Return ``m`` in [1, 2) and ``e`` with ``x = m * 2**e``, for positive normal ``x``."""
-    result = types.UniTuple(_vector, 2)
+    result = types.UniTuple(vector_type, 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def with_exponent(fraction: Any, exponent: int) -> Any:
@@ -238,7 +236,7 @@ def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
         source.add_incoming(buffer, partial)
         return builder.load(source, align=8)
 
-    return (_vector(array, start, count), generate) if array.layout == "C" else None
+    return (vector_type(array, start, count), generate) if array.layout == "C" else None
 
 
 @intrinsic

@@ -12,13 +12,13 @@ from ddmx.inference.hierarchical.transport import Transport, backward, forward, 
 from ddmx.inference.layout import Layout
 from ddmx.inference.likelihood import Likelihood, wiener_loglik
 from ddmx.inference.parallel import Workers
+from ddmx.solvers.compiling import kernel
 from ddmx.solvers.contract import Observations
-from ddmx.solvers.simd import kernel
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """Draws by (chain, draw). ``spread`` has a column for each of the subjects' own coefficients."""
+    """Draws by (chain, draw). ``spread`` has a column for each of a subject's own coefficients."""
 
     coefs: Floats
     location: Floats
@@ -78,7 +78,9 @@ def draw(
     )
     spread = spread[..., group.spread_of]
     diagnostics = Diagnostics(
-        *(rhat_and_ess(draws) for draws in (location, spread, coefs[..., group.own])),
+        location=rhat_and_ess(location),
+        spread=rhat_and_ess(spread),
+        subject=rhat_and_ess(coefs[..., group.own]),
         divergences=int(statistics["diverging"].sum()),
         draws=loglik.size,
     )

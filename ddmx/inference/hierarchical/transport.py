@@ -22,7 +22,7 @@ import numpy as np
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.hierarchical.approximation import Approximation
 from ddmx.inference.hierarchical.modes import Modes
-from ddmx.solvers.simd import inline, kernel
+from ddmx.solvers.compiling import inline, kernel
 
 _MEAN, _SD, _CENTRE = range(3)
 _SCALE, _ERROR, _U, _U_STEP = range(4)
@@ -102,7 +102,10 @@ def _widening(t: Transport, u: Floats, j: int) -> float:
 def _inverse_root(
     curvature: Floats, s: int, precision: Floats, lower: Floats, out: Floats
 ) -> float:
-    """Put in ``out[s]`` the inverse Cholesky factor of a subject's precision; return its log det."""
+    """Put the inverse Cholesky factor of a mode's precision in ``out[s]``.
+
+    Returns the log of its determinant times the normalising constant of the group's density.
+    """
     determinant = 1.0
     for i in range(precision.size):
         for j in range(i + 1):
@@ -112,7 +115,6 @@ def _inverse_root(
             if j < i:
                 lower[i, j] = rest * out[s, j, j]
         pivot = out[s, i, i] = 1 / math.sqrt(rest + precision[i])
-        # Scaling by the spread keeps this product in range.
         determinant *= pivot * pivot * precision[i]
         for j in range(i):
             rest = 0.0

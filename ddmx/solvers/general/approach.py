@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.elementary import expm1, log
 from ddmx.solvers.general.field import Field, coefficients_at, freeze
 from ddmx.solvers.general.layout import EARLIEST
 from ddmx.solvers.general.polynomials import gauss
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 

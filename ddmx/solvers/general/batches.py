@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.solvers.compiling import kernel
 from ddmx.solvers.contract import SZ, Cells, Observations, Z
 from ddmx.solvers.general.rows import WIDTH
-from ddmx.solvers.simd import kernel
 
 FIRST_HORIZON, HORIZON_GROWTH = 4.0, 8.0
 ENDLESS = 1e7

@@ -8,6 +8,7 @@ the last it decays exponentially.
 import math
 from typing import NamedTuple
 
+from ddmx.solvers.compiling import inline, routine
 from ddmx.solvers.elementary import log
 from ddmx.solvers.general.approach import Approach, free_passage
 from ddmx.solvers.general.layout import (
@@ -28,7 +29,6 @@ from ddmx.solvers.general.layout import (
     STEP_ERROR,
     TIME,
 )
-from ddmx.solvers.general.routines import inline, routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.simd import Vec, maximum, minimum, splat, sqrt
 

@@ -5,6 +5,7 @@ operator of the backward equation, so that a point start needs no smoothing. The
 nodes are the bounds: they collect probability and never release it.
 """
 
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.general.elimination import SIZE, factor_element, sweep_down, sweep_up
 from ddmx.solvers.general.field import Field, coefficients, find_panel, weights_at
 from ddmx.solvers.general.layout import (
@@ -26,7 +27,6 @@ from ddmx.solvers.general.polynomials import (
     gauss,
     lagrange,
 )
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows, base, doubles
 from ddmx.solvers.simd import Vec, maximum, minimum, splat
 

@@ -11,8 +11,8 @@ from llvmlite import ir
 
 from ddmx.solvers.general.layout import DEGREE
 from ddmx.solvers.general.polynomials import DERIVATIVE, STIFFNESS
-from ddmx.solvers.general.rows import ROW, WIDTH, intrinsic, to_row, to_vector
-from ddmx.solvers.simd import _vector
+from ddmx.solvers.general.rows import ROW, WIDTH, to_row, to_vector
+from ddmx.solvers.simd import intrinsic, vector_type
 
 SIZE = DEGREE + 1
 
@@ -42,7 +42,7 @@ def _constant(value: float) -> Any:
 def _emitted(emit: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        rows = (to_row(builder, value) if kind == _vector else value for value, kind in pairs)
+        rows = (to_row(builder, value) if kind == vector_type else value for value, kind in pairs)
         return to_vector(builder, emit(_Emitter(builder), *rows))
 
     return generate
@@ -99,16 +99,16 @@ def factor_element(
     typing: Any, out: Any, transport: Any, per_mass: Any, per_length: Any, step: Any, carry: Any
 ) -> Any:
     """Factor an element's share of ``I - step G``; return what it adds to the next pivot."""
-    return _vector(out, transport, per_mass, per_length, step, carry), _emitted(_factor)
+    return vector_type(out, transport, per_mass, per_length, step, carry), _emitted(_factor)
 
 
 @intrinsic
 def sweep_up(typing: Any, factors: Any, x: Any, carry: Any) -> Any:
     """Substitute forward in place, from the element's first value to its last."""
-    return _vector(factors, x, carry), _emitted(_forward)
+    return vector_type(factors, x, carry), _emitted(_forward)
 
 
 @intrinsic
 def sweep_down(typing: Any, factors: Any, x: Any, carry: Any) -> Any:
     """Substitute backward in place, from the element's last value to its first."""
-    return _vector(factors, x, carry), _emitted(_backward)
+    return vector_type(factors, x, carry), _emitted(_backward)

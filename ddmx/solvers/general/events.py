@@ -2,12 +2,12 @@
 
 import math
 
+from ddmx.solvers.compiling import inline, routine
 from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Observations
 from ddmx.solvers.elementary import exp, log
 from ddmx.solvers.general.curve import Curve, log_density, polynomial
 from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end, whole_piece
 from ddmx.solvers.general.layout import ORIGIN, PIECE, START
-from ddmx.solvers.general.routines import inline, routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.solution import Solution
 from ddmx.solvers.simd import Vec, maximum, minimum, splat

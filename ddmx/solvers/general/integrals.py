@@ -2,11 +2,11 @@
 
 import math
 
+from ddmx.solvers.compiling import inline, routine
 from ddmx.solvers.elementary import exp, log
 from ddmx.solvers.general.curve import LINEAR, NEAR, OFFSET, Curve, log_density
 from ddmx.solvers.general.layout import MASS, MOMENT, ORIGIN, PIECE, POWERS, START
 from ddmx.solvers.general.polynomials import gauss
-from ddmx.solvers.general.routines import inline, routine
 from ddmx.solvers.general.rows import base
 from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 

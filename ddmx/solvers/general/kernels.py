@@ -1,25 +1,20 @@
 """The compiled entry points. One serves every task, so that the solver is compiled once."""
 
 import math
-import zlib
-from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers import elementary, simd
+from ddmx.solvers.compiling import kernel, routine
 from ddmx.solvers.contract import Cells, Observations
 from ddmx.solvers.general.events import accumulate, log_likelihood, quantile
 from ddmx.solvers.general.field import Axis, Field, Sheet
 from ddmx.solvers.general.integrals import FOREVER
 from ddmx.solvers.general.layout import KNOTS
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows, base, doubles, rows_of
 from ddmx.solvers.general.solution import Solution, solve
 from ddmx.solvers.general.tabulate import Tables
-from ddmx.solvers.simd import kernel
 
 SUM, EACH, DRAW = range(3)
 
@@ -95,29 +90,15 @@ def _serve(job: Job, solution: Solution, cell: int, work: Rows) -> bool:
     return reached
 
 
-def _compile(sources: int) -> Callable[[Tables, Solves, Job, Floats], Bools]:
-    """Numba's cache watches only this file and the closure, so the closure names the sources."""
-
-    @kernel
-    def run(tables: Tables, solves: Solves, job: Job, memory: Floats) -> Bools:
-        work, short = rows_of(memory), np.zeros(len(solves.begins), dtype=np.bool_)
-        for g in range(len(short) if sources else 0):
-            if tables.state_panels[g] == 0 or tables.time_panels[g] == 0:
-                continue
-            horizon = job.horizons[solves.order[solves.begins[g]]]
-            solution = solve(_field(tables, g), work, horizon, solves.level, solves.verify)
-            for position in range(solves.begins[g], solves.ends[g] if solution.reach > 0 else 0):
-                short[g] |= not _serve(job, solution, solves.order[position], work)
-        return short
-
-    return run
-
-
-def _checksum() -> int:
-    folder = Path(__file__).parent
-    files = [*sorted(folder.glob("*.py")), Path(simd.__file__), Path(elementary.__file__)]
-    return 1 + zlib.crc32(b"".join(file.read_bytes() for file in files))
-
-
-run = _compile(_checksum())
-"""Fill ``job.out``, and return which solves fell short of the times that their cells need."""
+@kernel
+def run(tables: Tables, solves: Solves, job: Job, memory: Floats) -> Bools:
+    """Fill ``job.out``, and return which solves fell short of the times that their cells need."""
+    work, short = rows_of(memory), np.zeros(len(solves.begins), dtype=np.bool_)
+    for g in range(len(short)):
+        if tables.state_panels[g] == 0 or tables.time_panels[g] == 0:
+            continue
+        horizon = job.horizons[solves.order[solves.begins[g]]]
+        solution = solve(_field(tables, g), work, horizon, solves.level, solves.verify)
+        for position in range(solves.begins[g], solves.ends[g] if solution.reach > 0 else 0):
+            short[g] |= not _serve(job, solution, solves.order[position], work)
+    return short

@@ -8,6 +8,7 @@ and round fixed points of the drift add to that.
 
 import math
 
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.elementary import exp
 from ddmx.solvers.general.field import Field, coefficients_at, edge, find_panel, freeze, is_rough
 from ddmx.solvers.general.layout import (
@@ -25,7 +26,6 @@ from ddmx.solvers.general.layout import (
     VERTEX,
     WAVE,
 )
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import WIDTH, Rows, base, doubles
 from ddmx.solvers.simd import Vec, lane_numbers, largest, maximum, splat, sqrt
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from ddmx.arrays import Floats
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.general.layout import DEGREE, SAMPLES
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows
 from ddmx.solvers.simd import Vec, splat
 

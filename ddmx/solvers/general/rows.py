@@ -8,12 +8,10 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from ddmx.solvers.simd import LANES, _vector, _widen
-
-intrinsic: Any = extending.intrinsic
+from ddmx.solvers.simd import LANES, intrinsic, vector_type, widen
 
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""
@@ -50,7 +48,9 @@ def _indexes(rows: Any, index: Any) -> bool:
 
 
 type_callable(operator.add)(lambda _: lambda rows, i: rows_type if _indexes(rows, i) else None)
-type_callable(operator.getitem)(lambda _: lambda rows, i: _vector if _indexes(rows, i) else None)
+type_callable(operator.getitem)(
+    lambda _: lambda rows, i: vector_type if _indexes(rows, i) else None
+)
 type_callable(operator.setitem)(
     lambda _: lambda rows, i, value: types.none if _indexes(rows, i) else None
 )
@@ -68,7 +68,7 @@ def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)
 def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    value = to_row(builder, _widen(context, builder, args[2], signature.args[2]))
+    value = to_row(builder, widen(context, builder, args[2], signature.args[2]))
     builder.store(value, _advance(context, builder, signature, args), align=8)
     return context.get_dummy_value()
 

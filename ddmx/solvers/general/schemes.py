@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.general.elements import assemble, divide, factor
 from ddmx.solvers.general.field import Field, freeze
 from ddmx.solvers.general.layout import DEGREE, ERROR, FLUX, KNOT, NEXT, SLOPES, STAGE, STATE
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows
 from ddmx.solvers.simd import Vec, splat
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.general.approach import approach
 from ddmx.solvers.general.curve import Curve, build_curve, log_density
 from ddmx.solvers.general.field import GAP, Field
@@ -24,7 +25,6 @@ from ddmx.solvers.general.layout import (
     TIME,
 )
 from ddmx.solvers.general.mesh import build_mesh
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.stepping import Run, march
 from ddmx.solvers.simd import Vec, splat

@@ -6,6 +6,7 @@ Step lengths are powers of 2**(1/4), so they stay put as the parameters move a l
 import math
 from typing import NamedTuple
 
+from ddmx.solvers.compiling import routine
 from ddmx.solvers.general.elements import assemble, locate_nodes, release
 from ddmx.solvers.general.field import GAP, Field, edge, freeze, is_rough
 from ddmx.solvers.general.layout import (
@@ -24,7 +25,6 @@ from ddmx.solvers.general.layout import (
     STEP_SHARE,
     TIME,
 )
-from ddmx.solvers.general.routines import routine
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.schemes import accept, moving_step, steady_step
 from ddmx.solvers.simd import Vec, splat

@@ -7,8 +7,9 @@ It is returned as ``factor * exp(exponent)``, so that it never underflows.
 
 import math
 
-from ddmx.solvers.elementary import exp, expm1, sin_cos_pi
-from ddmx.solvers.simd import Vec, any_lane, inline, maximum, minimum, splat, sqrt, where
+from ddmx.solvers.compiling import inline
+from ddmx.solvers.elementary import exp_above, expm1, sin_cos_pi
+from ddmx.solvers.simd import Vec, any_lane, maximum, minimum, splat, sqrt, where
 
 DECAY = math.pi**2 / 2
 SHORTEST = 1e-60
@@ -18,7 +19,7 @@ _SWITCH = 0.19
 
 @inline
 def _images(inverse_u: Vec, w: Vec, gap: Vec, ratio: Vec) -> tuple[Vec, Vec, Vec]:
-    """Return the small-time series and its derivatives in ``w`` and ``u``, over its first exponential.
+    """Return the small-time series over its first exponential, and its slopes in w and u.
 
     The images cancel in pairs as the ``gap`` to the nearer bound closes, so each pair is written
     with ``expm1``.
@@ -41,7 +42,7 @@ def _images(inverse_u: Vec, w: Vec, gap: Vec, ratio: Vec) -> tuple[Vec, Vec, Vec
 
 @inline
 def _modes(z: Vec, r: Vec) -> tuple[Vec, Vec, Vec]:
-    """Return the large-time series and its derivatives in ``z`` and ``u``, over its first exponential.
+    """Return the large-time series over its first exponential, and its slopes in z and u.
 
     ``r`` is that exponential, negated for the upper bound, which mirrors ``z``.
     """
@@ -78,7 +79,7 @@ def density(t: Vec, response: Vec, z: Vec, a: Vec, v: Vec, sv: Vec) -> tuple[Vec
 
     small = u < _SWITCH
     second_image = (2.0 * gap - where(w <= 0.5, 2.0, 4.0)) * inverse_u
-    ratio = exp(where(small, second_image, maximum(-DECAY * u, -25.0)), -60.0)
+    ratio = exp_above(where(small, second_image, maximum(-DECAY * u, -25.0)), -60.0)
     series = d_z = d_u = splat(1.0)
     if any_lane(~small):
         series, d_z, d_u = _modes(z, -response * where(small, 0.0, ratio))

@@ -8,14 +8,13 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
+from ddmx.solvers.compiling import inline, kernel
 from ddmx.solvers.contract import COMMON, NOISE, P_OUTLIER, ST0, SZ, T0, A, Cells, Observations, Z
-from ddmx.solvers.elementary import LN2, exp, log
+from ddmx.solvers.elementary import LN2, exp_above, log
 from ddmx.solvers.simd import (
     LANES,
     Vec,
     any_lane,
-    inline,
-    kernel,
     lane_numbers,
     load,
     minimum,
@@ -69,7 +68,7 @@ def _likelihood(seen: Lanes, live: Vec, p: Lanes, integrate: bool | None) -> tup
     floor = p_outlier * lapse
     floored = floor > 0.0
     if any_lane(floored):
-        f = where(floored, where(possible, f * exp(exponent, -300.0), 0.0), f)
+        f = where(floored, where(possible, f * exp_above(exponent, -300.0), 0.0), f)
     own = (1.0 - p_outlier) * f
     mixed = own + floor
     inverse = where(live, 1.0 / mixed, 0.0)

@@ -13,19 +13,9 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.elementary import exp, log
-from ddmx.solvers.simd import (
-    Vec,
-    any_lane,
-    helper,
-    inline,
-    largest,
-    maximum,
-    minimum,
-    splat,
-    sqrt,
-    where,
-)
+from ddmx.solvers.compiling import inline, routine
+from ddmx.solvers.elementary import exp, exp_above, log
+from ddmx.solvers.simd import Vec, any_lane, largest, maximum, minimum, splat, sqrt, where
 from ddmx.solvers.wiener.density import DECAY, density
 
 Sum = tuple[Vec, ...]
@@ -68,7 +58,7 @@ def _empty() -> Sum:
 def _add(old: Sum, new: Sum, weight: Vec) -> tuple[Sum, Vec]:
     """Return ``old + weight * new``, and the first term of ``new`` on the scale of the result."""
     rise = where(weight > 0.0, new[0] - old[0], -1.0)
-    ratio, higher = exp(-abs(rise), -300.0), rise > 0.0
+    ratio, higher = exp_above(-abs(rise), -300.0), rise > 0.0
     keep, scale = where(higher, ratio, 1.0), where(higher, 1.0, ratio)
     take = scale * weight
     return (
@@ -111,7 +101,7 @@ def _start_rate(t: Vec, w: Vec, far: Vec, a: Vec, drift: Vec, sv: Vec) -> Vec:
     return sqrt(slope * slope + 7.0 * inverse_u + image * image + 15.0)
 
 
-@helper
+@routine
 def _over_starts(t: Vec, response: Vec, z: Vec, sz: Vec, a: Vec, v: Vec, sv: Vec) -> Sum:
     """Return the density at ``t`` averaged over starts, with the derivative in ``t`` second."""
     drift, point = response * v, sz <= 0.0
@@ -165,7 +155,7 @@ def _peak_time(x: Vec, a: Vec, drift: Vec, sv: Vec) -> Vec:
     return t
 
 
-@helper
+@routine
 def _over_times(begin: Vec, end: Vec, ramp: Sum, response: Vec, p: Sum, earlier: Sum) -> Sum:
     """Add the integral over ``[begin, end]`` of the density times a linear weight.
 
@@ -201,7 +191,7 @@ def _over_times(begin: Vec, end: Vec, ramp: Sum, response: Vec, p: Sum, earlier:
     return _add(earlier, result, where(live, 1.0, 0.0))[0]
 
 
-@helper
+@routine
 def _one_bound(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> Sum:
     """Return the probability that decision time plus jitter lies in ``[low, high]``.
 
@@ -234,7 +224,7 @@ def _one_bound(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> Sum:
     return result
 
 
-@helper
+@routine
 def probability(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> tuple[Vec, ...]:
     """Return exponent, factor, and the log's derivatives in t0, st0, z, sz, a, v and sv.
 

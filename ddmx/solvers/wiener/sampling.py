@@ -11,12 +11,12 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.solvers.compiling import kernel, routine
 from ddmx.solvers.contract import NOISE, SZ, A, Z
-from ddmx.solvers.simd import helper, kernel
 from ddmx.solvers.wiener.likelihood import SV, V_BIAS, V
 
 
-@helper
+@routine
 def _p_upper(z: float, pull: float) -> float:
     """Return the chance of the upper bound, where ``pull`` is drift times separation."""
     if abs(pull) < 1e-12:
@@ -25,7 +25,7 @@ def _p_upper(z: float, pull: float) -> float:
     return toward if pull > 0 else 1 - toward
 
 
-@helper
+@routine
 def _came_first(u: float, w: float, uniform: float) -> bool:
     """Decide whether a path that ends at time ``u`` stayed clear of the other bound."""
     if u > 10:  # the chance is below 1e-18
@@ -43,7 +43,7 @@ def _came_first(u: float, w: float, uniform: float) -> bool:
         k += 1
 
 
-@helper
+@routine
 def _passage(w: float, pull: float, rng: np.random.Generator) -> float:
     """Return the time, over ``a²``, at which a path ends at the bound ``w`` away."""
     while True:

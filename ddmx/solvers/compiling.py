@@ -1,15 +1,17 @@
-"""Compile a deep tree of functions as one unit.
+"""The three ways in which ddmx compiles a function: `kernel`, `routine` and `inline`.
 
-``njit`` optimises and assembles every function together with all that it calls, which for this
-solver repeats the work a dozen times over. A routine is only lowered; the kernel that uses it
+``njit`` optimises and assembles every function together with all that it calls, which for a deep
+tree repeats the work a dozen times over. A routine is only lowered; the kernel that uses it
 optimises the whole tree once. Routines allocate nothing, and cannot be called from Python.
 """
 
+import hashlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
-from numba import types
+from numba import njit, types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
@@ -17,6 +19,25 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _digest(layer: str) -> bytes:
+    """Return a digest of the solvers, and of the files with kernels in one other layer."""
+    root = Path(__file__).parents[1]
+    solvers = [path.read_bytes() for path in sorted((root / "solvers").rglob("*.py"))]
+    others = [path.read_bytes() for path in sorted((root / layer).rglob("*.py"))]
+    compiled = [text for text in others if __name__.encode() in text]
+    return hashlib.sha256(b"".join(solvers + compiled)).digest()
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point that releases the GIL and is cached on disk."""
+    compiled: Any = njit(cache=True, nogil=True, error_model="numpy")(function)
+    # Numba watches only the kernel's own file, and would run stale code after an upgrade that
+    # changed something the kernel calls.
+    compiled._cache._cache_file._source_stamp = _digest(function.__module__.split(".")[1])
+    return compiled
 
 
 class _Deferred(JITCodeLibrary):
@@ -30,7 +51,9 @@ class _Deferred(JITCodeLibrary):
 @cache
 def _lower(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
     flags: Any = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    # The rewrites are slow, and needed only to prune the branches on an argument that is None.
+    flags.no_rewrites = types.none not in arguments
     flags.error_model, flags.forceinline = "numpy", inlined
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Deferred(target.codegen(), function.__name__)
