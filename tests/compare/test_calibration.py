@@ -19,7 +19,7 @@ def calibration():
 
 
 def test_hierarchical_ranks_are_uniform(calibration):
-    ranks = calibration.simulate_ranks(30, subjects=3, trials=40, chains=1, draws=300, tune=100)
+    ranks = calibration.simulate_ranks(60, subjects=3, trials=40, chains=1, draws=300, tune=100)
     table = calibration.uniformity(ranks)
     assert {"group sv", "spread of t0", "subject's v_bias:prevresp"} <= set(table.index)
     assert table["p_adjusted"].min() > 0.01
