@@ -8,7 +8,9 @@ from ddmx.inference.search import ROUGH, Search, peaks, top
 
 _SPIKES, _PLACES = 36, 12
 _GAP = 0.005
-_BEAM, _TRIED = 24, 4
+_SHIFTS = np.array([0, -0.045, -0.03, -0.015, 0.015, 0.03])
+_RIDGE = 6.0
+_BEAM, _TRIED = 24, 3
 
 
 def moved(search: Search, x: Floats, subjects: Ints, k: int, count: int) -> Floats:
@@ -72,19 +74,35 @@ def hop_over_valleys(search: Search, at: Climb, subjects: Ints, free: Bools) -> 
 def hop_over_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) -> Climb:
     """Keep moving every ``t0`` among the spikes while that gains anything.
 
-    ``at`` is the optimum of the blurred likelihood.
+    ``at`` is the optimum of the blurred likelihood. That often lies on a long ridge, where an
+    earlier ``t0`` trades against slower decisions, so hopping starts from several points along it.
     """
-    fixed_at_bounds = search.design.spec.roles["sz"] == 1
-    at = search.climb(at.x, subjects, free & (not fixed_at_bounds), ROUGH, at.curvature)
-    rows = np.arange(len(subjects))
+    owner = np.repeat(np.arange(len(subjects)), len(_SHIFTS))
+    link, x = search.design.terms["t0"].link, at.x[owner]
+    shifted = link.value(x[:, search.is_t0]) + np.tile(_SHIFTS, len(subjects))[:, None]
+    x[:, search.is_t0] = link.coefficient(shifted)
+    x = np.where(free[owner], x.clip(*search.box), at.x[owner])
+    ridge = _climb_if_promising(search.blurred(), x, at, subjects, free & ~search.is_t0, _RIDGE)
+    rows = np.flatnonzero(ridge.value >= at.value[owner] - _RIDGE)
+    subjects, free = subjects[owner], free[owner]
+    # Where the starts may keep clear of the bounds, the blur's bias in t0 can be climbed away.
+    moving = free & (search.design.spec.roles["sz"] != 1)
+    at = ridge._replace(value=np.full(len(owner), -np.inf))
+    at.put(
+        rows,
+        search.climb(ridge.x[rows], subjects[rows], moving[rows], ROUGH, ridge.curvature[rows]),
+    )
     for _ in range(8):
+        if not rows.size:
+            break
         here = at.take(rows)
         starts = _promising_spikes(search, here, subjects[rows], free[rows])
         ends = _climb_if_promising(search, starts, here, subjects[rows], free[rows], 0.5)
         rows = rows[_keep_better(at, rows, ends)]
-        if not rows.size:
-            break
-    return at
+        best = at.value.reshape(-1, len(_SHIFTS)).max(axis=1)
+        rows = rows[at.value[rows] > best[owner[rows]] - 2]
+        rows = rows[np.unique(np.c_[owner, at.value.round(1)][rows], axis=0, return_index=True)[1]]
+    return at.take(top(at.value.reshape(-1, len(_SHIFTS)), 1))
 
 
 @np.errstate(invalid="ignore")
@@ -110,7 +128,9 @@ def _promising_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) ->
         sums = (beam[:, :, None] + (options - base)[:, None]).reshape(count, -1, 1 + 2 * size)
         sums[..., 1 + size + k] = np.tile(options[..., 1 + size + k], beam.shape[1])
         slope = sums[..., 1 : 1 + size]
-        promise = sums[..., 0] + (slope @ inverse * slope).sum(axis=2) / 2
+        step = np.clip(slope @ inverse, *(search.box[:, None, None] - at.x[:, None]))
+        gain = ((slope - step @ at.curvature / 2) * step).sum(axis=2)
+        promise = sums[..., 0] + np.maximum(gain, 0)
         beam = sums.reshape(-1, 1 + 2 * size)[top(promise, _BEAM)].reshape(count, _BEAM, -1)
     starts = beam[:, :_TRIED, 1 + size :]
     return np.where(np.isfinite(starts) & search.is_t0, starts, at.x[:, None]).reshape(-1, size)

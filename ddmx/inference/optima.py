@@ -153,7 +153,7 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
             break
         if attempt:
             start = at.take(rows)._replace(curvature=definite(curvature[rows], search.width, 1.0))
-            at.put(rows, search.polish(start, subjects[rows], own[rows]))
+            at.put(rows, search.polish(start, subjects[rows], own[rows] & (smooth | (attempt == 2))))
         curvature[rows] = in_chunks(
             search,
             Workers(workers.threads),

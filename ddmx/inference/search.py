@@ -65,13 +65,19 @@ class Search:
     ) -> Climb:
         """Climb from each row of ``x``, moving only its ``free`` coefficients.
 
-        The slope just before a spike is infinite, so a ``t0`` on one may only move later.
+        The slope just before a spike is infinite, and a cliff follows it, so a ``t0`` on one
+        stays within that trial's recording interval.
         """
         if curvature is None:
             trials = self.design.n_trials[subjects, None, None]
             curvature = np.diag(self.width**-2) * (trials + 10.0)
-        falls = free & ~self.on_spike(x) if self.spiky else free
-        limits = np.where(falls, self.box[0], x), np.where(free, self.box[1], x)
+        limits = np.where(free, self.box[0], x), np.where(free, self.box[1], x)
+        if self.spiky and (held := free & self.on_spike(x)).any():
+            link, room = self.design.terms["t0"].link, 0.95 * self.design.observed.resolution
+            limits[0][held] = x[held]
+            limits[1][held] = np.minimum(
+                limits[1][held], link.coefficient(link.value(x[held]) + room)
+            )
         objective = self.objective(subjects)
         return climb(objective, x, limits, self.width, curvature, tolerance, hopeless)
 
