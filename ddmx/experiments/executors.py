@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -70,6 +71,8 @@ class LocalExecutor(Executor):
         self._workers: dict[int, Any] = {}
         self._starting = threading.Lock()
         self._closed = False
+        # Loky replaces a worker whose memory has grown, which loses nothing.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
     def expect(self, seconds: list[float]) -> None:
         total = sum(seconds)

@@ -153,7 +153,8 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
             break
         if attempt:
             start = at.take(rows)._replace(curvature=definite(curvature[rows], search.width, 1.0))
-            at.put(rows, search.polish(start, subjects[rows], own[rows] & (smooth | (attempt == 2))))
+            free = own[rows] & (smooth | (attempt == 2))
+            at.put(rows, search.polish(start, subjects[rows], free))
         curvature[rows] = in_chunks(
             search,
             Workers(workers.threads),

@@ -79,14 +79,13 @@ def _models(fits: Sequence[FitRecord]) -> Iterable[str]:
     for fit in fits:
         first.setdefault((fit.label, fit.model), _roles(fit))
     for (label, model), roles in first.items():
-        estimated = [role for role in roles.values() if not re.fullmatch(FIXED, role[1])]
-        wording = _worded(estimated) or "no free parameter"
-        yield f"Model “{label}” was the {model} model with {wording}."
+        ordered = sorted(roles.values(), key=lambda role: bool(re.fullmatch(FIXED, role[1])))
+        yield f"Model “{label}” was the {model} model with {_worded(ordered)}."
 
     def difference(fit: FitRecord) -> str:
         usual = first[fit.label, fit.model]
         wording = _worded(role for name, role in _roles(fit).items() if role != usual[name])
-        return wording and f"instead had {wording}"
+        return wording and f"differed in having {wording}"
 
     yield from _by_group(fits, difference)
 

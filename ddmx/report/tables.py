@@ -91,7 +91,7 @@ def _column(column: pd.Series) -> list[str]:
 def _number(value: float, decimals: int) -> str:
     if math.isnan(value):
         return ""
-    if abs(value) >= 1e9 or 0 < abs(value) < 1e-3:
+    if abs(value) >= 1e7 or 0 < abs(value) < 1e-3:
         return f"{value:.1e}"
     return f"{value + 0.0:.{3 if 0 < abs(value) < 10**-decimals else decimals}f}"
 
