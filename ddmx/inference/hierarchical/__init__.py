@@ -12,6 +12,7 @@ from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes
 from ddmx.inference.hierarchical.nuts import Settings
 from ddmx.inference.hierarchical.posterior import Posterior, draw
+from ddmx.inference.hierarchical.refit import refit
 from ddmx.inference.hierarchical.summary import summarise
 from ddmx.inference.hierarchical.transport import build_transport
 from ddmx.inference.likelihood import Likelihood
@@ -21,6 +22,7 @@ from ddmx.limits import check_limit
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
 
 _GRID_ERROR = 0.1
+_PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8)
 
 
 def fit_hierarchical(
@@ -31,36 +33,17 @@ def fit_hierarchical(
     draws: int | None = None,
     tune: int | None = None,
 ) -> tuple[Fitted, dict[str, Any]]:
-    """Sample the posterior, and return the results and the settings that gave them.
-
-    If the number of draws was left open and the chains fail their checks, they are run once more,
-    for longer and with shorter steps. So they are, on a finer grid, if the solver needs one.
-    """
+    """Sample the posterior, and return the results and the settings that gave them."""
     if not design.usable.all():
         raise DdmxError(
             f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks a "
             "given value, so cannot join a hierarchical fit. Filter that subject out."
         )
-    likelihood, quiet = Likelihood.of_trials(design), Workers(workers.threads)
+    likelihood = Likelihood.of_trials(design)
     settings = _settings(design, likelihood.solver.exact, chains, draws, tune)
-    fit = approximate(likelihood, seed, quiet)
-    transport = build_transport(fit, find_modes(fit, quiet))
-    levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
-    sampled = next(
-        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3),
-        likelihood.at(FINE),
-    )
-    posterior = draw(sampled, fit.group, transport, settings, seed, workers)
-    too_coarse = not _resolves(sampled, posterior)
-    if longer := posterior.diagnostics.failure and draws is None:
-        settings = Settings(settings.chains, 3 * settings.draws, 2 * settings.tune, 0.97)
-    if too_coarse or longer:
-        sampled = sampled.at(sampled.level + too_coarse)
-        posterior = draw(sampled, fit.group, transport, settings, seed, workers)
-        too_coarse = not _resolves(sampled, posterior)
-
+    posterior, sampled, settings = _sample(likelihood, settings, draws is None, seed, workers)
     failure = posterior.diagnostics.failure
-    if too_coarse:
+    if not _resolves(sampled, posterior):
         failure = "the solver cannot resolve the posterior draws; narrow the bounds"
     estimates, detail = summarise(design, posterior)
     centre, count = detail["coef"].data, len(design.subjects)
@@ -78,6 +61,41 @@ def fit_hierarchical(
     remarks = cautions(design, by_trial, np.nan_to_num(estimates["p_outlier"]).max(axis=1))
     fitted = Fitted.of(design, estimates, by_subject, scalars, [failure] * count, remarks, detail)
     return fitted, settings._asdict()
+
+
+def _sample(
+    likelihood: Likelihood, settings: Settings, may_lengthen: bool, seed: int, workers: Workers
+) -> tuple[Posterior, Likelihood, Settings]:
+    """Return the posterior, and the likelihood's level and the settings that gave it.
+
+    Chains that fail their checks are run once more, in a space refitted to their draws: for
+    longer and with shorter steps if they may, and on a finer grid if the solver needs one.
+    """
+    quiet = Workers(workers.threads)
+    fit = approximate(likelihood, seed, quiet)
+    modes = find_modes(fit, quiet)
+    levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
+    sampled = next(
+        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3),
+        likelihood.at(FINE),
+    )
+
+    def run(level: Likelihood, how: Settings) -> Posterior:
+        return draw(level, fit.group, build_transport(fit, modes), how, seed, workers)
+
+    if not likelihood.solver.exact:
+        coarse = likelihood.at(COARSE)
+        fit, modes = refit(fit, modes, run(coarse, _PILOT), coarse, quiet)
+    posterior = run(sampled, settings)
+    too_coarse = not _resolves(sampled, posterior)
+    if longer := may_lengthen and bool(posterior.diagnostics.failure):
+        accept = 1 - (1 - settings.target_accept) / 3
+        settings = Settings(settings.chains, 2 * settings.draws, 2 * settings.tune, accept)
+    if too_coarse or longer:
+        fit, modes = refit(fit, modes, posterior, sampled, quiet)
+        sampled = sampled.at(sampled.level + too_coarse)
+        posterior = run(sampled, settings)
+    return posterior, sampled, settings
 
 
 def _settings(
