@@ -48,7 +48,7 @@ def _cases(pg: Any, n: int) -> dict[str, tuple[Call, Call | None]]:
             lambda: pg.pairwise_corr(table)["r"].iloc[0],
         ),
         "Paired t-test": (
-            lambda: compare.paired_test(x, y)["t"],
+            lambda: compare.paired_test(x, y)["statistic"],
             lambda: pg.ttest(x, y, paired=True)["T"].item(),
         ),
         "JZS Bayes factor": (

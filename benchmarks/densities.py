@@ -29,7 +29,7 @@ TIGHT = {"err": 1e-14, "n_st": 12, "n_sz": 12, "use_adaptive": 1, "simps_err": 1
 
 
 def rows() -> Iterator[Row]:
-    if wfpt := peer("hddm_wfpt.wfpt"):
+    if wfpt := getattr(peer("hddm_wfpt"), "wfpt", None):
         for n in (1_000, 100_000, 1_000_000):
             yield _logpdf(wfpt, "DDM `logpdf`", n, PLAIN, 15 if n == 100_000 else None)
         yield _logpdf(wfpt, "Full DDM `logpdf`", 100_000, FULL, None)

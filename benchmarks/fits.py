@@ -39,13 +39,16 @@ def _ours(task: str, trials: Any, spec: Spec) -> tuple[Row, float]:
     return Row(task, seconds, abs(fits["loglik"].item() - exact)), exact
 
 
-def _theirs(row: Row, pyddm: Any, model: Any, frame: pd.DataFrame, least: int) -> float:
-    """Fit with PyDDM's default search, note the time, and return the log-likelihood it reports."""
+def _theirs(
+    row: Row, pyddm: Any, model: Any, frame: pd.DataFrame, least: int
+) -> tuple[float, dict]:
+    """Fit by PyDDM's default search, note the time, and return its log-likelihood and estimates."""
     sample = pyddm.Sample.from_pandas_dataframe(frame, "rt", "correct")
     options = {"fitparams": {"seed": 1}, "verbose": False}
     row.peer_seconds = once(lambda: pyddm.fit_adjust_model(sample, model, **options))[0]
     row.peer, row.least = "PyDDM", least
-    return -model.get_fit_result().value()
+    names, values = model.get_model_parameter_names(), map(float, model.get_model_parameters())
+    return -model.get_fit_result().value(), dict(zip(names, values, strict=True))
 
 
 def _judge(row: Row, reported: float, trials: Any, spec: Spec, best: float) -> None:
@@ -62,23 +65,16 @@ def _collapsing(pyddm: Any) -> Row:
     row, best = _ours("Collapsing bound, 1,000 trials", trials, spec)
     if pyddm:
         model = pyddm.gddm(
-            drift="v",
+            drift=lambda v: v,
             bound=lambda t, a, rate: a / 2 * np.exp(-rate * t),
-            nondecision="t0",
+            nondecision=lambda t0: t0,
             mixture_coef=0.02,
             parameters=ranges,
             T_dur=3,
             **GRID,
         )
         frame = pd.DataFrame({"rt": trials["rt"], "correct": trials["response"] > 0})
-        reported = _theirs(row, pyddm, model, frame, 20)
-        found = dict(
-            zip(
-                model.get_model_parameter_names(),
-                map(float, model.get_model_parameters()),
-                strict=True,
-            )
-        )
+        reported, found = _theirs(row, pyddm, model, frame, 20)
         _judge(row, reported, trials, Spec("exponential_bound", **lapses, **found), best)
     return row
 
@@ -119,14 +115,7 @@ def _faces(pyddm: Any, table: pd.DataFrame) -> Row:
         frame = pd.DataFrame(
             {"rt": table["RT"] / 1000, "correct": correct, "shown": table["Stimulus"]}
         )
-        reported = _theirs(row, pyddm, model, frame, 300)
-        found = dict(
-            zip(
-                model.get_model_parameter_names(),
-                map(float, model.get_model_parameters()),
-                strict=True,
-            )
-        )
+        reported, found = _theirs(row, pyddm, model, frame, 300)
         for name in by_stimulus:
             values = [found.pop(f"{name}_{level}") for level in "fn"]
             found[name] = ddmx.Given(

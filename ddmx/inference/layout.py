@@ -11,7 +11,7 @@ from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.links import ABS, IDENTITY, LOG
-from ddmx.solvers.compiling import inline, kernel
+from ddmx.solvers.compiling import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 
 # How free z and sz keep the start range between the bounds.
@@ -81,7 +81,7 @@ def _dot(x: Floats, y: Floats) -> float:
     return total
 
 
-@kernel
+@routine
 def expand_one(
     layout: Layout, coefs: Floats, subject: int, values: Floats, slopes: Floats, at: int
 ) -> None:
@@ -124,7 +124,7 @@ def expand_one(
             values[SZ, i], slopes[-1, i] = sz * 2 * min(z, 1 - z), sz
 
 
-@kernel
+@routine
 def collapse_one(
     layout: Layout,
     subject: int,

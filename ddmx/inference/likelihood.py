@@ -33,18 +33,17 @@ def wiener_loglik(
         most = max(most, layout.start[subject + 1] - layout.start[subject])
     values, slopes = np.empty((rows, most)), np.empty((rows + 1, most))
     loglik, gradient = np.empty(most), np.empty((rows, most))
-    at = rows - rows  # a literal 0 would compile the callees a second time
     totals, out = np.empty(subjects.size), np.empty(coefs.shape)
     for problem, subject in enumerate(subjects):
         c0, c1 = layout.start[subject], layout.start[subject + 1]
         cells = Cells(layout.begin[c0:c1], layout.end[c0:c1])
-        expand_one(layout, coefs[problem], subject, values, slopes, at)
+        expand_one(layout, coefs[problem], subject, values, slopes, 0)
         if singletons is None:
             by_cell(values, seen, cells, None, loglik, gradient)
         else:
             by_trial(values, seen, cells, None, loglik, gradient)
         totals[problem] = add_up(loglik[: c1 - c0])
-        collapse_one(layout, subject, (values, slopes), gradient, at, out[problem])
+        collapse_one(layout, subject, (values, slopes), gradient, 0, out[problem])
     return totals, out
 
 

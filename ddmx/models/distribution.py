@@ -1,5 +1,6 @@
 """Check and broadcast a caller's arguments, and hand them to a model's solver."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -26,9 +27,9 @@ def check_values(model: "Diffusion", values: Mapping[str, Floats]) -> None:
             model.parameters[name].check(name, value)
     z, sz = values.get("z", np.array(0.5)), values.get("sz", np.array(0.0))
     room = np.minimum(z, 1 - z)
-    if np.any(room <= 0):
+    if (room <= 0).any():
         raise DdmxError("Parameter z must lie strictly between 0 and 1; it is a fraction of a.")
-    if np.any(sz / 2 > room + _ROUNDING):
+    if (sz / 2 > room + _ROUNDING).any():
         raise DdmxError("The start range z ± sz/2 leaves the bounds; keep sz ≤ 2 min(z, 1 - z).")
     if "t0" in values and np.any(values.get("st0", 0.0) / 2 > values["t0"] + _ROUNDING):
         raise DdmxError("The range t0 ± st0/2 includes negative times; keep st0 ≤ 2 t0.")
@@ -54,7 +55,7 @@ def resolve(model: "Diffusion", given: Mapping[str, ArrayLike]) -> dict[str, Flo
 
 def _as_cells(values: dict[str, Floats], shape: tuple[int, ...]) -> tuple[Floats, Ints]:
     """Lay parameters out as one cell if all are scalars, and otherwise as a cell per element."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     if all(value.size == 1 for value in values.values()):
         return np.array([[0.0], *([value.item()] for value in values.values())]), np.array([size])
     rows = np.zeros((len(values) + 1, *shape))
@@ -81,7 +82,7 @@ def log_probability(
     """Return the log density or the log CDF. A missing RT or response gives NaN."""
     given = resolve(model, parameters)
     time, side = np.asarray(rt, dtype=float), np.asarray(response, dtype=float)
-    shape = np.broadcast_shapes(time.shape, side.shape, *(value.shape for value in given.values()))
+    shape = np.broadcast(time, side, *given.values()).shape
     time, side = _flat(time, shape), _flat(side, shape)
     missing = ~((side == 1) | (side == -1)) | np.isnan(time)
     if any_missing := missing.any():

@@ -57,6 +57,8 @@ class Parameter:
     def check(self, name: str, values: Floats) -> None:
         """Raise if any of ``values`` is impossible."""
         low, high = self.valid
+        if values.size == 1 and low <= (value := values.item()) <= high and isfinite(value):
+            return
         bad = ~(np.isfinite(values) & (values >= low) & (values <= high))
         if bad.any():
             wording = {REAL: "finite", NON_NEGATIVE: "zero or more", POSITIVE: "positive"}

@@ -33,7 +33,7 @@ def bimodal(study):
 
 
 def test_gradient_of_the_posterior(study, bimodal):
-    frame = pd.concat([bimodal.assign(subject=9), study(3, 100)])
+    frame = pd.concat([bimodal.assign(subject=9), study(3, 100, t0=0.36, a=1.0)])
     spec = Spec(v=Free("~ 0 + level", prior=Prior(pool_spread=True)), z="~ prevresp", sv="shared")
     likelihood = Likelihood.of_trials(Design(spec, ddmx.read_trials(frame), sampled=True))
     fit = approximate(likelihood, 0, Workers())

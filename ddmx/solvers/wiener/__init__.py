@@ -3,7 +3,7 @@
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers.contract import ST0, SZ, Cells, Observations
+from ddmx.solvers.contract import ST0, SZ, T0, Cells, Observations
 from ddmx.solvers.wiener.likelihood import by_cell, by_trial
 from ddmx.solvers.wiener.sampling import sample
 
@@ -27,7 +27,24 @@ class WienerSolver:
 
     def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
         out = np.empty((cells.end - cells.begin).sum())
-        self._run(values, observations, cells, out, None)
+        if not needs_integral(values, observations) or (
+            len(cells.begin) > 1 and not cells.singletons
+        ):
+            self._run(values, observations, cells, out, None)
+            return out
+        # An integral costs every lane what the hardest one needs, so like trials go together.
+        rows = cells.begin if cells.singletons else np.arange(cells.begin.sum(), cells.end.sum())
+        order = np.argsort(observations.high[rows] - values[T0])
+        sorted_out, seen = (
+            np.empty_like(out),
+            Observations(*(field[rows[order]] for field in observations)),
+        )
+        if cells.singletons:
+            values, cells = values[:, order], Cells(np.arange(len(out)), np.arange(1, len(out) + 1))
+        else:
+            cells = Cells(cells.begin - cells.begin, cells.end - cells.begin)
+        self._run(values, seen, cells, sorted_out, None)
+        out[order] = sorted_out
         return out
 
     def sample(
