@@ -1,6 +1,7 @@
 """Run an experiment from its declaration to its report."""
 
 import sys
+import warnings
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from ddmx.errors import FitWarning
 from ddmx.experiments import overview
 from ddmx.experiments.analysing import analyse
 from ddmx.experiments.analysis import Analysis
@@ -149,7 +151,11 @@ class _Run:
 
     def _analyse_all(self) -> list[Section]:
         analyses, sections = self.study.experiment.analyses, []
-        with self.console.progress("Analysing", len(analyses)):
+        # An unconverged fit is already named in every table and figure that uses it.
+        with (
+            self.console.progress("Analysing", len(analyses)),
+            warnings.catch_warnings(action="ignore", category=FitWarning),
+        ):
             for analysis in analyses:
                 sections.append(self._analyse(analysis))
                 self.console.advance()
