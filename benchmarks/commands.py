@@ -1,4 +1,4 @@
-"""The command line, from start-up to exit, with the peak memory of the largest process"""
+"""The command line, from start-up to exit, with the peak memory of all processes"""
 
 import tempfile
 from collections.abc import Iterator

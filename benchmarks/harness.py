@@ -1,16 +1,17 @@
 """Timing, simulated inputs and the rows of the benchmark's tables."""
 
 import importlib
-import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from subprocess import DEVNULL
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import ddmx
 
@@ -82,17 +83,15 @@ def timed(call: Callable[[], Any], budget: float = 0.3) -> tuple[float, Any]:
 
 
 def process(*arguments: object) -> tuple[float, str]:
-    """Run Python afresh; return its wall time, and the peak memory of its largest process."""
-    began = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds, megabytes = (
-        time.perf_counter() - began,
-        usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10),
-    )
-    return seconds, f"{megabytes:.0f} MB" + (", FAILED" if status else "")
+    """Run Python afresh; return its wall time, and the peak memory of it and its workers."""
+    began, peak = time.perf_counter(), 0
+    child = psutil.Popen([sys.executable, *map(str, arguments)], stdout=DEVNULL, stderr=DEVNULL)
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            family = [child, *child.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+            child.wait(0.25)
+    return time.perf_counter() - began, f"{peak >> 20} MB" + ", FAILED" * bool(child.returncode)
 
 
 def peer(module: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.explore import best_optimum
 from ddmx.inference.links import ABS
-from ddmx.inference.optimize import Climb, climb, definite, movable, restrict
+from ddmx.inference.optimize import Climb, climb, definite, movable, newton_step, restrict
 from ddmx.inference.parallel import Workers
 from ddmx.inference.search import Search
 from ddmx.solvers.contract import FINE, FINEST
@@ -35,7 +35,7 @@ class Optima:
 
 def in_chunks(search: Search, workers: Workers, count: int, run: Callable[[Ints], Climb]) -> Climb:
     """Run a search on ``count`` subjects, a few at a time."""
-    most = 64 if search.cheap else 4
+    most = 256 if search.cheap else 8 if search.likelihood.solver.exact else 24
     chunks = max(-(-count // most), 1 if search.cheap else min(count, workers.threads))
     parts = workers.map(run, np.array_split(np.arange(count), chunks))
     return Climb(*(np.concatenate(field) for field in zip(*parts, strict=True)))
@@ -163,10 +163,12 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
                 curvature=search.curvature(at.x[rows[i]], subjects[rows[i]])
             ),
         ).curvature
-        free = (own & smooth & movable(at.x, at.gradient, *search.box))[rows]
+        x, free = at.x[rows], (own & smooth & movable(at.x, at.gradient, *search.box))[rows]
         stiff = definite(restrict(curvature[rows], free), search.width, 1.0)
-        slope = np.where(free, at.gradient[rows], 0.0)
-        left[rows] = (slope * np.linalg.solve(stiff, slope[..., None])[..., 0]).sum(axis=1) / 2
+        low, high = (np.where(free, limit, x) for limit in search.box)
+        left[rows] = newton_step(at.take(rows)._replace(curvature=stiff), low, high, search.width)[
+            1
+        ]
         rows = rows[left[rows] > (SETTLED / 1000 if search.cheap else SETTLED / 2)]
 
     x = np.where(even, np.abs(at.x), at.x)

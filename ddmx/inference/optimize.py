@@ -45,7 +45,7 @@ def restrict(matrix: Floats, free: Bools) -> Floats:
     return np.where(free[:, :, None] & free[:, None, :], matrix, np.eye(free.shape[1]))
 
 
-def _direction(at: Climb, low: Floats, high: Floats, width: Floats) -> tuple[Floats, Floats]:
+def newton_step(at: Climb, low: Floats, high: Floats, width: Floats) -> tuple[Floats, Floats]:
     """Return a step that stays within the limits, and the gain that the model predicts."""
     free = movable(at.x, at.gradient, low, high)
     step = np.zeros_like(at.x)
@@ -111,7 +111,7 @@ def climb(
     at = Climb(
         x, *_evaluate(objective, x, np.arange(len(x))), np.broadcast_to(curvature, shape).copy()
     )
-    step, gain = _direction(at, low, high, width)
+    step, gain = newton_step(at, low, high, width)
     rows = np.flatnonzero((gain > tolerance) & np.isfinite(at.value))
     for _ in range(most_steps):
         if not rows.size:
@@ -131,7 +131,7 @@ def climb(
             learnt = _bfgs(old.curvature[good], moved[good], change[good])
             new = Climb(trial[good], value[good], gradient[good], learnt)
             at.put(won, new)
-            step[won], gain[won] = _direction(new, low[won], high[won], width)
+            step[won], gain[won] = newton_step(new, low[won], high[won], width)
             # The model may be too stiff, so a problem that is still rising goes on.
             gain[won] = np.where(gain[won] > 0, np.maximum(gain[won], rise[good] / 10), 0.0)
         keep = gain[rows] > tolerance

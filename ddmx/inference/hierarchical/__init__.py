@@ -108,8 +108,11 @@ def _settings(
     # shorter steps.
     smooth = len(design.subjects) >= 16 and design.spec.roles["p_outlier"] != 0
     accept = 0.7 if smooth else 0.85 if len(design.subjects) >= 4 else 0.95
-    # A solved gradient costs far more than a closed form, so those chains are shorter.
-    settings = Settings(chains or 4, draws or (1000 if exact else 500), tune or 200, accept)
+    length = 1000
+    if not exact:
+        # A solved gradient costs far more, so those chains are shorter, and a rerun dearer.
+        length, accept = (500, accept) if smooth else (700, max(accept, 0.92))
+    settings = Settings(chains or 4, draws or length, tune or 200, accept)
     total = settings.chains * (settings.draws + settings.tune)
     check_limit("draws over all chains", total, "Ask for fewer.")
     size = 8 * total * len(design.subjects) * len(design.names)
