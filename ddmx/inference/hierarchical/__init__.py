@@ -22,7 +22,8 @@ from ddmx.limits import check_limit
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
 
 _GRID_ERROR = 0.1
-_PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8)
+# So short a tuning can end on tiny steps, so the length of a path is capped.
+_PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8, maxdepth=5)
 
 
 def fit_hierarchical(

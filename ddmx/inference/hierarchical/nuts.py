@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     draws: int
     tune: int
     target_accept: float
+    maxdepth: int = 10
 
 
 def sample(
