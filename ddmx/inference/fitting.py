@@ -70,6 +70,7 @@ def fit(
     designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
+    _warn_of_left_out(designs)
     fitted = {}
     with threadpool_limits(1):
         for name, design in designs.items():
@@ -149,10 +150,17 @@ def _fit_one(
     return fitted
 
 
+def _warn_of_left_out(designs: Mapping[str, Design]) -> None:
+    names: dict[str, list[str]] = {}
+    for name, design in designs.items():
+        if counts := "; ".join(f"{n} {why}" for why, n in design.observed.left_out.items()):
+            names.setdefault(counts, []).append(name)
+    for counts, alike in names.items():
+        message = f"Fitting {', '.join(alike)} leaves trials out: {counts}."
+        warnings.warn(message, FitWarning, stacklevel=3)
+
+
 def _warn(name: str, design: Design, fitted: Fitted) -> None:
-    if left_out := design.observed.left_out:
-        counts = "; ".join(f"{count} {reason}" for reason, count in left_out.items())
-        warnings.warn(f"{name} leaves trials out: {counts}.", FitWarning, stacklevel=3)
     if (failed := ~fitted.variables["converged"]).any():
         first = int(failed.argmax())
         warnings.warn(
