@@ -42,9 +42,11 @@ def fit_hierarchical(
         )
     likelihood = Likelihood.of_trials(design)
     settings = _settings(design, likelihood.solver.exact, chains, draws, tune)
-    posterior, sampled, settings = _sample(likelihood, settings, draws is None, seed, workers)
+    posterior, sampled, settings, too_coarse = _sample(
+        likelihood, settings, draws is None, seed, workers
+    )
     failure = posterior.diagnostics.failure
-    if not _resolves(sampled, posterior):
+    if too_coarse:
         failure = "the solver cannot resolve the posterior draws; narrow the bounds"
     estimates, detail = summarise(design, posterior)
     centre, count = detail["coef"].data, len(design.subjects)
@@ -66,8 +68,8 @@ def fit_hierarchical(
 
 def _sample(
     likelihood: Likelihood, settings: Settings, may_lengthen: bool, seed: int, workers: Workers
-) -> tuple[Posterior, Likelihood, Settings]:
-    """Return the posterior, and the likelihood's level and the settings that gave it.
+) -> tuple[Posterior, Likelihood, Settings, bool]:
+    """Return the posterior, its likelihood and settings, and whether the grid is too coarse.
 
     Chains that fail their checks are run once more, in a space refitted to their draws: for
     longer and with shorter steps if they may, and on a finer grid if the solver needs one.
@@ -96,7 +98,8 @@ def _sample(
         fit, modes = refit(fit, modes, posterior, sampled, quiet)
         sampled = sampled.at(sampled.level + too_coarse)
         posterior = run(sampled, settings)
-    return posterior, sampled, settings
+        too_coarse = not _resolves(sampled, posterior)
+    return posterior, sampled, settings, too_coarse
 
 
 def _settings(
