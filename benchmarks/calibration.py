@@ -21,7 +21,7 @@ from scipy import stats
 import ddmx
 from ddmx.arrays import Floats
 from ddmx.experiments import Simulation
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results import detail
 from ddmx.inference.simulation import simulate_design

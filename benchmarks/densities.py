@@ -9,7 +9,7 @@ from scipy import stats
 
 import ddmx
 from benchmarks.harness import HISTORY, Row, peer, study, timed
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.restore import restore
 

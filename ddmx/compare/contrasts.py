@@ -10,7 +10,7 @@ import xarray as xr
 from ddmx.compare.estimates import root_of, warn_unconverged
 from ddmx.data.cells import matches
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.conditions import combinations
+from ddmx.inference.design.conditions import combinations
 from ddmx.inference.results import conditions_of, detail, model_name, settings_of
 
 

@@ -11,8 +11,8 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.compare.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.compare.jobs import Mapper, check_count, run_jobs
 from ddmx.errors import DdmxError
-from ddmx.inference.conditions import group_rows
-from ddmx.inference.design import Design
+from ddmx.inference.design.conditions import group_rows
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.parallel import Workers
 from ddmx.inference.point import fit_point

@@ -8,7 +8,7 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.compare.estimates import comparable
 from ddmx.errors import DdmxError
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.results import model_name, model_names, trials_of
 
 

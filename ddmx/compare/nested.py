@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from ddmx.compare.estimates import comparable, warn_unconverged
 from ddmx.data import to_frame
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.formulas import design_matrix
+from ddmx.inference.design.formulas import design_matrix
 from ddmx.inference.results import settings_of, spec_of, trials_of
 from ddmx.inference.spec import Free, Spec
 

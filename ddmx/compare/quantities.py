@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.conditions import combinations
-from ddmx.inference.design import Design
-from ddmx.inference.natural import Natural
+from ddmx.inference.design.conditions import combinations
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.natural import Natural
 from ddmx.inference.restore import coefficient_draws
 from ddmx.inference.results import detail
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.errors import FitWarning
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.fitting import fit
 from ddmx.inference.restore import coefficient_draws, restore
 from ddmx.inference.results import settings_of, spec_of, trials_of

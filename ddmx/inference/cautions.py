@@ -3,7 +3,7 @@
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 
 _TRIALS_PER_COEFFICIENT = 10
 _FASTEST_DECISION = 0.15

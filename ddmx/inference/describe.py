@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ddmx.data import as_trials
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.terms import Term
 from ddmx.inference.fitting import build_design
 from ddmx.inference.gsquare import binned_likelihood
 from ddmx.inference.spec import Spec
-from ddmx.inference.terms import Term
 
 
 def describe(

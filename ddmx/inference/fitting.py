@@ -14,7 +14,7 @@ import xarray as xr
 import ddmx
 from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.parallel import Workers, count_cores
 from ddmx.inference.point import fit_point
 from ddmx.inference.results import RESERVED, SUFFIXES, Fitted, gather

@@ -4,8 +4,8 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.conditions import group_rows, has_levels
-from ddmx.inference.design import Design
+from ddmx.inference.design.conditions import group_rows, has_levels
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.solvers.contract import Observations
 

@@ -5,8 +5,8 @@ from copy import copy
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
-from ddmx.inference.design import Design
-from ddmx.inference.layout import Layout, add_up, collapse, collapse_one, expand, expand_one
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import Layout, add_up, collapse, collapse_one, expand, expand_one
 from ddmx.solvers.compiling import kernel
 from ddmx.solvers.contract import DEFAULT, Cells, Observations
 from ddmx.solvers.wiener import WienerSolver

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.design.links import ABS
 from ddmx.inference.explore import best_optimum
-from ddmx.inference.links import ABS
 from ddmx.inference.optimize import Climb, climb, definite, movable, newton_step, restrict
 from ddmx.inference.parallel import Workers
 from ddmx.inference.search import Search

@@ -6,10 +6,10 @@ import xarray as xr
 from ddmx.arrays import Bools, Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.cautions import cautions
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.natural import Natural
 from ddmx.inference.gsquare import binned_likelihood
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.natural import Natural
 from ddmx.inference.optima import Optima, covariance, find_optima
 from ddmx.inference.parallel import Workers
 from ddmx.inference.results import Fitted, coefficient_table

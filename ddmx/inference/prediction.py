@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from ddmx.arrays import Floats, Ints
 from ddmx.data import to_frame
 from ddmx.errors import DdmxError
-from ddmx.inference.conditions import as_array, combinations
-from ddmx.inference.design import Design
-from ddmx.inference.layout import expand
+from ddmx.inference.design.conditions import as_array, combinations
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import expand
 from ddmx.inference.restore import restore
 from ddmx.inference.results import trials_of
 from ddmx.limits import check_limit

@@ -5,7 +5,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results import detail, model_name, settings_of, spec_of, trials_of
 from ddmx.solvers.contract import FINE

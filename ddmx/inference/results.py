@@ -14,11 +14,11 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.data import to_frame
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.conditions import as_array, combinations, positions
+from ddmx.inference.design.conditions import as_array, combinations, positions
 from ddmx.inference.spec import Spec
 
 if TYPE_CHECKING:
-    from ddmx.inference.design import Design
+    from ddmx.inference.design.design import Design
 
 FORMAT_VERSION = 1
 _DIMS = ("model", "subject", "condition")

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.design.observed import starts_at_bound
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.observed import starts_at_bound
 from ddmx.inference.optimize import Climb, Objective, climb, measure_curvature
 
 ROUGH, TIGHT = 1e-2, 1e-7

@@ -5,8 +5,8 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.design import Design
-from ddmx.inference.layout import expand
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import expand
 from ddmx.inference.restore import coefficient_draws, restore
 from ddmx.inference.results import trials_of
 from ddmx.limits import check_limit

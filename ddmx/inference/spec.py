@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.formulas import INTERCEPT_ONLY, read_formula
+from ddmx.inference.design.formulas import INTERCEPT_ONLY, read_formula
 from ddmx.inference.priors import Prior
 from ddmx.models import Diffusion, Parameter, get_model
 from ddmx.models.distribution import check_values

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.conditions import as_array, combinations
+from ddmx.inference.design.conditions import as_array, combinations
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 RESPONSES = (-1.0, 1.0)

@@ -6,7 +6,7 @@ import pytest
 
 import ddmx
 from ddmx import Free, Spec
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.models.ddm import ConstantDrift
 

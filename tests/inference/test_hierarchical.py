@@ -8,7 +8,7 @@ from scipy import stats
 
 import ddmx
 from ddmx import FitWarning, Free, Prior, Spec
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.hierarchical import nuts
 from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ddmx
 from ddmx import Free, Given, Spec
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.search import Search
 

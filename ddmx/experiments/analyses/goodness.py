@@ -15,7 +15,7 @@ from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_anal
 from ddmx.experiments.drawing import fit_title, grids
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
-from ddmx.inference.conditions import has_levels
+from ddmx.inference.design.conditions import has_levels
 from ddmx.inference.results import settings_of, trials_of
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.cautions import cautions
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes
 from ddmx.inference.hierarchical.nuts import Settings

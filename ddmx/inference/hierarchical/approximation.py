@@ -10,7 +10,7 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design import Design
+from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.optima import in_chunks, search_all
 from ddmx.inference.optimize import Climb, definite

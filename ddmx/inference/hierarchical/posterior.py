@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.inference.design.layout import Layout
 from ddmx.inference.hierarchical import nuts
 from ddmx.inference.hierarchical.approximation import Group
 from ddmx.inference.hierarchical.diagnostics import Diagnostics, rhat_and_ess
 from ddmx.inference.hierarchical.transport import Transport, backward, forward, forward_all
-from ddmx.inference.layout import Layout
 from ddmx.inference.likelihood import Likelihood, wiener_loglik
 from ddmx.inference.parallel import Workers
 from ddmx.solvers.compiling import kernel

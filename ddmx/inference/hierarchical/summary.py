@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.conditions import as_array, combinations
-from ddmx.inference.design import Design
+from ddmx.inference.design.conditions import as_array, combinations
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.natural import Natural
 from ddmx.inference.hierarchical.posterior import Posterior
-from ddmx.inference.natural import Natural
 from ddmx.inference.results import coefficient_table
 
 _SAMPLE = ("chain", "draw")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.conditions import group_rows
-from ddmx.inference.design import Design
-from ddmx.inference.layout import expand
+from ddmx.inference.design.conditions import group_rows
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import expand
 from ddmx.limits import check_limit
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ddmx.arrays import Ints
-from ddmx.inference.formulas import read_formula
+from ddmx.inference.design.formulas import read_formula
 from ddmx.inference.spec import Free, Given, Spec
 from ddmx.limits import check_limit
 

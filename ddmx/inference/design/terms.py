@@ -7,10 +7,10 @@ import pandas as pd
 
 from ddmx.arrays import Bools, Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.conditions import combinations, group_rows
-from ddmx.inference.formulas import design_matrix
-from ddmx.inference.links import ABS, IDENTITY, LOG, LOGIT, Link
-from ddmx.inference.observed import Observed
+from ddmx.inference.design.conditions import combinations, group_rows
+from ddmx.inference.design.formulas import design_matrix
+from ddmx.inference.design.links import ABS, IDENTITY, LOG, LOGIT, Link
+from ddmx.inference.design.observed import Observed
 from ddmx.inference.priors import Prior
 from ddmx.inference.spec import Free, Spec
 from ddmx.limits import check_limit

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.links import ABS, IDENTITY, LOG
+from ddmx.inference.design.links import ABS, IDENTITY, LOG
 from ddmx.solvers.compiling import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 

@@ -10,13 +10,13 @@ import xarray as xr
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference import layout as kernels
-from ddmx.inference.conditions import combinations, discrete_columns, group_rows, positions
-from ddmx.inference.layout import Layout
-from ddmx.inference.links import Link
-from ddmx.inference.observed import observe
+from ddmx.inference.design import layout as kernels
+from ddmx.inference.design.conditions import combinations, discrete_columns, group_rows, positions
+from ddmx.inference.design.layout import Layout
+from ddmx.inference.design.links import Link
+from ddmx.inference.design.observed import observe
+from ddmx.inference.design.terms import Term, build_term
 from ddmx.inference.spec import Free, Given, Spec
-from ddmx.inference.terms import Term, build_term
 from ddmx.limits import check_limit
 
 
