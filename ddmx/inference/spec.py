@@ -160,7 +160,7 @@ class Spec:
         """Return the columns of the trials that a parameter depends on."""
         role = self.roles[parameter]
         if isinstance(role, Free):
-            return list(read_formula(role.formula))
+            return read_formula(role.formula).columns
         return role.columns if isinstance(role, Given) else []
 
     @property

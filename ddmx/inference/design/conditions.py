@@ -18,7 +18,8 @@ def discrete_columns(spec: Spec, frame: pd.DataFrame) -> list[str]:
     declared = set()
     for role in spec.roles.values():
         if isinstance(role, Free):
-            declared |= {name for name, wrapped in read_formula(role.formula).items() if wrapped}
+            expressions = read_formula(role.formula).expressions.values()
+            declared.update(*(one.columns for one in expressions if one.declares_levels))
         elif isinstance(role, Given):
             declared |= set(role.columns)
     return [name for name in spec.columns if name in declared or has_levels(frame[name])]
