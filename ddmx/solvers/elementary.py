@@ -2,8 +2,12 @@
 
 import math
 
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from ddmx.arrays import Floats
 from ddmx.solvers.compiling import inline
-from ddmx.solvers.simd import Vec, maximum, minimum, shift_bits, split, where
+from ddmx.solvers.simd import Vec, maximum, minimum, shift_bits, splat, split, where
 
 LN2 = math.log(2)
 _LN2_HEAD = math.floor(LN2 * 2**32) / 2**32
@@ -73,3 +77,36 @@ def _sine(x: Vec) -> Vec:
 def sin_cos_pi(x: Vec) -> tuple[Vec, Vec]:
     """Return the sine and cosine of ``pi * x`` for ``x`` in [0, 1]."""
     return _sine(minimum(x, 1.0 - x)), _sine(0.5 - x)
+
+
+def _tail_series() -> Floats:
+    """Return ``(x + shift) * normal_tail(x)`` as a polynomial in ``(x - shift) / (x + shift)``.
+
+    That product is smooth and nearly flat out to infinity, so one interpolant serves every ``x``.
+    """
+
+    def product(y: float) -> float:
+        x = fraction = _TAIL_SHIFT * (1 + y) / (1 - y)
+        if x < 3:
+            return (x + _TAIL_SHIFT) * math.exp(x * x / 2) * math.erfc(x / math.sqrt(2)) / 2
+        for k in range(80, 0, -1):  # Laplace's continued fraction, which cannot overflow
+            fraction = x + k / fraction
+        return (x + _TAIL_SHIFT) / (fraction * math.sqrt(2 * math.pi))
+
+    series = Chebyshev.interpolate(np.vectorize(product), 19)
+    return series.convert(kind=Polynomial).coef
+
+
+_TAIL_SHIFT = 6.0
+_TAIL = _tail_series()
+
+
+@inline
+def normal_tail(x: Vec) -> Vec:
+    """Return ``exp(x² / 2)`` times the chance that a standard normal exceeds ``x`` >= 0."""
+    inverse = 1.0 / (x + _TAIL_SHIFT)
+    y = (x - _TAIL_SHIFT) * inverse
+    y2, even, odd = y * y, splat(_TAIL[18]), splat(_TAIL[19])
+    for k in range(16, -1, -2):
+        even, odd = _TAIL[k] + y2 * even, _TAIL[k + 1] + y2 * odd
+    return (even + y * odd) * inverse

@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
 from numba import njit
+from scipy.special import erfcx
 
-from ddmx.solvers.elementary import exp, expm1, log, sin_cos_pi
+from ddmx.solvers.elementary import exp, expm1, log, normal_tail, sin_cos_pi
 from ddmx.solvers.simd import LANES, load, store
 
 
 @njit
 def table(x):
-    out = np.full((5, x.size), np.nan)
+    out = np.full((6, x.size), np.nan)
     for i in range(0, x.size, LANES):
         n, lanes = x.size - i, load(x, i, x.size - i)
-        results = exp(lanes), expm1(lanes), log(abs(lanes)), *sin_cos_pi(lanes)
-        for row in range(5):
+        results = exp(lanes), expm1(lanes), log(abs(lanes)), *sin_cos_pi(lanes), normal_tail(lanes)
+        for row in range(6):
             store(out, row * x.size + i, n, results[row])
     return out
 
@@ -26,6 +27,7 @@ def table(x):
         (2, np.log, 1 + np.linspace(-0.3, 0.5, 1_003)),
         (3, lambda x: np.sin(np.pi * x), np.geomspace(1e-100, 0.5, 1_001)),
         (4, lambda x: np.cos(np.pi * x), np.r_[np.linspace(0, 0.45, 50), np.linspace(0.55, 1, 51)]),
+        (5, lambda x: erfcx(x / np.sqrt(2)) / 2, np.r_[0, np.geomspace(1e-3, 1e12, 10_000)]),
     ],
 )
 def test_vector_functions_match_numpy(row, function, x):

@@ -33,7 +33,7 @@ Lanes = tuple[Vec, ...]
 
 
 @inline
-def _read(values: Floats, cell: int, count: int | None) -> Lanes:
+def read(values: Floats, cell: int, count: int | None) -> Lanes:
     """Return the parameters at unit noise: of one cell, or of ``count`` cells side by side."""
 
     def row(index: int) -> Vec:
@@ -109,7 +109,7 @@ def _zeros() -> Lanes:
 
 
 @inline
-def _by_row(sums: Lanes, p: Lanes) -> Lanes:
+def by_row(sums: Lanes, p: Lanes) -> Lanes:
     """Undo the scaling to unit noise, and order the derivatives like the rows of ``values``."""
     d_p, d_t0, d_st0, d_z, d_sz, d_a, d_v, d_sv = sums
     a, v, sv, scale = p[5], p[6], p[7], p[8]
@@ -138,7 +138,7 @@ def by_cell(
     """Fill ``out`` and ``gradient`` per cell or, without a gradient, ``out`` per observation."""
     written, size = 0, seen.low.size
     for cell in range(cells.begin.size):
-        p, sums, end = _read(values, cell, None), _zeros(), cells.end[cell]
+        p, sums, end = read(values, cell, None), _zeros(), cells.end[cell]
         # A running product, kept in range, spares a logarithm per observation.
         logs, product = splat(0.0), splat(1.0)
         for start in range(cells.begin[cell], end, LANES):
@@ -157,7 +157,7 @@ def by_cell(
                 logs += where(live, lanes[3] * (exponent + log(factor)), 0.0)
         if gradient is not None:
             out[cell] = total(logs + log(product))
-            rows = _by_row(sums, p)
+            rows = by_row(sums, p)
             for row in range(ROWS):
                 gradient[row, cell] = total(rows[row])
 
@@ -186,13 +186,13 @@ def by_trial(
         else:
             lanes = _load(seen, first, count, integrate)
         live = lane_numbers() < count
-        p = _read(values, cell, count)
+        p = read(values, cell, count)
         p = p[0], p[1], p[2], minimum(p[3], where(live, 1.0, 0.5)), p[4], p[5], p[6], p[7], p[8]
         exponent, factor, slopes = _likelihood(lanes, live, p, integrate)
         if gradient is None:
             store(out, cell, count, exponent + log(factor))
             continue
         store(out, cell, count, lanes[3] * (exponent + log(factor)))
-        rows = _by_row(_accumulate(_zeros(), slopes, lanes[3]), p)
+        rows = by_row(_accumulate(_zeros(), slopes, lanes[3]), p)
         for row in range(ROWS):
             store(gradient, row * gradient.shape[1] + cell, count, rows[row])
