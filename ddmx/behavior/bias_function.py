@@ -31,7 +31,7 @@ def conditional_bias(
     trials
         Observed or simulated trials.
     previous
-        The column of previous responses, -1/+1 or 0/1.
+        The column of previous responses: signed, or in the file's response codes.
     quantiles
         Where each subject's RTs are cut (Hazen's rule). A bin includes its left edge, except that
         an RT on the last cut falls below it.

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.behavior.grouping import By, Grouped
+from ddmx.data.levels import plain
 from ddmx.errors import DdmxError
 
 
@@ -50,7 +51,8 @@ def p_repeat(trials: xr.Dataset, previous: str = "prevresp", by: By = None) -> x
     trials
         Observed or simulated trials.
     previous
-        The column of previous responses, -1/+1 or 0/1. Trials without one do not count.
+        The column of previous responses: signed, or in the file's response codes. Trials without
+        one do not count.
     by
         Columns whose combinations form a ``condition`` dimension.
     """
@@ -72,8 +74,9 @@ def p_repeat_adjacent(trials: xr.Dataset, counter: str | None = "trial_number") 
     cells = Grouped(trials, columns=[counter] if counter else [])
     follows = np.diff(cells.subject, prepend=-1) == 0
     if counter:
-        if cells.frame[counter].dtype.kind not in "iuf":
+        numbers = plain(cells.frame[counter])
+        if numbers.dtype.kind not in "iuf":
             raise DdmxError(f"The counter {counter!r} must hold trial numbers, not text.")
-        follows &= cells.frame[counter].diff().to_numpy() == 1
+        follows &= numbers.diff().to_numpy() == 1
     repeated = (cells.response * np.roll(cells.response, 1, axis=1) + 1) / 2
     return cells.label(cells.mean(np.where(follows, repeated, np.nan)), name="p_repeat")

@@ -9,6 +9,8 @@ import xarray as xr
 
 from ddmx.arrays import Floats, Ints
 from ddmx.data import as_trials, is_trial, to_frame
+from ddmx.data.codes import side
+from ddmx.data.levels import level_attrs, plain
 from ddmx.errors import DdmxError
 
 By = str | Sequence[str] | None
@@ -55,19 +57,16 @@ class Grouped:
         self.coords["condition"] = as_array(table.index)
         for name in self.by:
             if name not in ("subject", "condition", "repeat"):
-                self.coords[name] = "condition", as_array(table[name])
+                self.coords[name] = (
+                    "condition",
+                    as_array(plain(table[name])),
+                    level_attrs(table[name]),
+                )
         return condition, table
 
     def sign(self, name: str) -> Floats:
         """Return the side that a column names: +1, -1, or NaN for none."""
-        column = self.frame[name]
-        if column.dtype.kind in "biuf":
-            values = column.to_numpy(dtype=float)
-            if (values < 0).any():
-                return np.where(values == 0, np.nan, np.sign(values))
-            if column.dropna().isin([0, 1]).all():
-                return 2 * values - 1
-        raise DdmxError(f"Column {name!r} must be signed or 0/1. Recode it when reading.")
+        return side(self.design, self.frame[name])
 
     def total(self, values: np.ndarray) -> Floats:
         """Add up values by (repeat, cell)."""

@@ -1,7 +1,8 @@
+from .codes import response_mapping as response_mapping
+from .cutoffs import rt_range as rt_range
 from .filters import select as select
 from .history import add_history as add_history
 from .ledger import exclusions as exclusions
-from .ledger import response_mapping as response_mapping
 from .ledger import summary as summary
 from .options import ReadOptions as ReadOptions
 from .published import UnavailableError as UnavailableError

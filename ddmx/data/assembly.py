@@ -1,13 +1,16 @@
 """Decide which rows of a table are trials, and assemble them into a Dataset."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data import coding
+from ddmx.data import carriers, codes, coding
 from ddmx.data.cells import (
     as_numbers,
     as_text,
@@ -18,11 +21,17 @@ from ddmx.data.cells import (
     stray_text,
     tidy,
 )
+from ddmx.data.codes import Sides
+from ddmx.data.cutoffs import Cut
+from ddmx.data.factors import refuse_role, with_levels
 from ddmx.data.filters import Sieve, split_rules
-from ddmx.data.history import lag_columns
-from ddmx.data.ledger import describe_mapping, record
+from ddmx.data.history import lag_columns, lag_names
+from ddmx.data.ledger import describe_mapping, reading, record
+from ddmx.data.levels import Levels, as_levels, is_factor
+from ddmx.data.loading import tied_columns
 from ddmx.data.options import ReadOptions
 from ddmx.data.sources import Table
+from ddmx.data.stimuli import stimulus_codes
 from ddmx.data.trials import from_frame
 from ddmx.errors import DdmxError
 
@@ -34,47 +43,107 @@ _LISTED_COLUMNS = 5
 _MOST_LEVELS = 20
 
 
-class Assembly:
-    """One pass from a table to trials, counting every row that it leaves out."""
+@dataclass(frozen=True)
+class Decided:
+    """What an earlier reading decided about the codes, so that this one does not guess again."""
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    mappings: dict[str, Sides] = field(default_factory=dict)
+    """The file's codes for the response and the stimulus."""
+    settled: frozenset[str] = frozenset()
+    """The columns, and the roles, whose values are to stay as they are."""
+    signed: dict[str, Sides] = field(default_factory=dict)
+    """The columns known to be signed, with the mappings that made them so."""
+
+    @classmethod
+    def of(cls, trials: xr.Dataset, settled: Iterable[str]) -> Self:
+        """Return the decisions of ``trials`` for a table whose ``settled`` columns are coded."""
+        signed = codes.column_codes(trials)
+        responses = codes.response_mapping(trials) or codes.PLUS_MINUS
+        mappings = {"response": responses, "stimulus": signed.get("stimulus", {})}
+        return cls(mappings, frozenset(settled), signed)
+
+
+class Assembly:
+    """One pass from a table to trials, counting every row that it leaves out.
+
+    If the table came from ``earlier`` trials, their record of exclusions goes on.
+    """
+
+    def __init__(
+        self, table: Table, options: ReadOptions, decided: Decided, earlier: xr.Dataset
+    ) -> None:
         self.table, self.frame, self.options = table, table.frame, options
-        self.sieve = Sieve(len(self.frame))
-        self.notes: list[str] = []
+        self.decided, self.earlier = decided, earlier
+        self.notes = list(table.notes)
         self.sources = self._find_roles()
         self.raw = {role: self.frame[name] for role, name in self.sources.items()}
         self.rt = coding.seconds(self.raw["rt"], options)
         one = pd.Series("1", index=self.frame.index)
         self.subject = as_text(self.raw["subject"]) if "subject" in self.raw else one
         self.raw["response"] = self._responses()
+        self.sieve = Sieve(self.raw["response"].isna().to_numpy(), earlier)
+        self.sieve.counts.update(table.skipped)
+        self._follow_rt()
 
     def run(self) -> xr.Dataset:
         """Return the trials."""
+        options = self.options
         view = self.frame.assign(**{**self.raw, self.sources["rt"]: self.rt, "rt": self.rt})
-        view.attrs["rt"] = self.sources["rt"]
+        view.attrs |= {role: self.sources.get(role) for role in ("rt", "response")}
         self._remove_other_rows(view)
         trial_rows = self.sieve.kept
         # Filters on columns that do not exist yet, such as history, wait until they do.
-        keep, keep_later = split_rules(self.options.keep, view, whole=False)
-        drop, drop_later = split_rules(self.options.drop, view, whole=True)
+        keep, keep_later = split_rules(options.keep, view, whole=False)
+        drop, drop_later = split_rules(options.drop, view, whole=True)
         self.sieve.keep(view, keep)
         self.sieve.drop(view, drop)
         self._remove_incomplete()
         self.sieve.require_rows()
-        coded, mapping = self._code()
-        frame = pd.DataFrame(coded | self._other_columns(coded), copy=False)
+        coded, mappings = self._code(trial_rows)
+        names = self._other_names(coded)
+        frame = pd.DataFrame(
+            coded | {new: self.frame[old] for old, new in names.items()}, copy=False
+        )
+        lags = lag_names(frame, options.history) if options.history else {}
+        copied = {new: name for new, (name, _) in lags.items()}
+        signed = self._code_carriers(frame, mappings, trial_rows, copied)
         lagged = self._history(frame, trial_rows)
         view = view.assign(**{name: frame[name] for name in frame if name not in view} | lagged)
         self.sieve.keep(view, keep_later)
         self.sieve.drop(view, drop_later)
         self.sieve.require_rows()
-        frame = frame.assign(**lagged).reset_index(drop=True)
-        frame = self._retyped(frame if self.sieve.kept.all() else frame[self.sieve.kept])
+        frame = frame.assign(**lagged)
+        frame = frame if self.sieve.kept.all() else frame[self.sieve.kept]
+        levels = self._levels(frame, names, copied)
+        frame = with_levels(frame, levels, copied, self.table.locate, options.decimal)
+        frame = self._retyped(frame.reset_index(drop=True))
         self.notes += _cautions(frame.drop(columns=list(lagged)))
-        counts = dict(self.sieve.counts)
         return record(
-            from_frame(frame), exclusions=counts, response_mapping=mapping, notes=self.notes
+            self.sieve.record(from_frame(frame, like=self.earlier)),
+            response_mapping=mappings["response"],
+            column_codes=signed,
+            reading=self._reading(),
+            notes=self.notes,
         )
+
+    def _reading(self) -> dict[str, Any]:
+        if "response" in self.decided.settled and (before := reading(self.earlier)):
+            return before
+        changed = [fold(n) for n, rule in self.options.recode.items() if rule.source in (None, n)]
+        return {
+            "columns": self.sources,
+            "rt_unit": self.options.rt_unit,
+            "coded_like": self.options.coded_like,
+            "recoded": [role for role, name in self.sources.items() if fold(name) in changed],
+        }
+
+    def _follow_rt(self) -> None:
+        """Find the columns that recodes tie to the RT, and void earlier cuts on another RT."""
+        cutoffs, name = self.sieve.cutoffs, self.sources["rt"]
+        cutoffs.tied = tied_columns(self.frame, self.options.recode, [name, *cutoffs.tied])
+        cutoffs.tied.remove(name)
+        if name != "rt" or self.options.rt_unit == "ms" or find_column(self.options.recode, "rt"):
+            cutoffs.cuts = [Cut(cut.words) for cut in cutoffs.cuts]
 
     def _history(self, frame: pd.DataFrame, trial_rows: Bools) -> dict[str, pd.Series]:
         if self.options.history is None:
@@ -140,36 +209,56 @@ class Assembly:
             sieve.remove((self.rt <= 0) & response.notna(), "RT of zero or less")
         sieve.remove(response.notna() & self.raw["rt"].isna(), "a response without an RT")
         if self.options.unanswered == "drop":
-            sieve.remove(response.isna(), "no response")
+            sieve.remove_by_outcome(response.isna(), "no response")
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
             coding.refuse(response, sieve.kept & response.isna(), self.table.locate, problem)
 
-    def _code(self) -> tuple[dict[str, pd.Series], dict[str, int]]:
+    def _code(self, trial_rows: Bools) -> tuple[dict[str, pd.Series], dict[str, Sides]]:
+        """Return the columns with a role, and the mappings of the response and the stimulus."""
         kept, locate, options = self.sieve.kept, self.table.locate, self.options
         answered = self.raw["response"].notna()
         rows = kept & answered.to_numpy()
         if not rows.any():
             raise DdmxError("No trial has a response. Check `response` and the filters.")
         coding.check_rts(self.raw["rt"][rows], self.rt[rows], self.subject[rows], options, locate)
-        response, mapping = coding.code_responses(self.raw["response"], kept, options, locate)
+        mapping = self.decided.mappings.get("response") or coding.response_codes(
+            self.raw["response"], kept, trial_rows, options
+        )
+        response = self._signs(
+            self.raw["response"],
+            codes.PLUS_MINUS if "response" in self.decided.settled else mapping,
+            f"The two responses are {' and '.join(mapping)}. List other codes in `missing` if they "
+            "mean no response, add them to `upper` or `lower`, or filter those rows out.",
+        )
         coded = {
             "subject": self.subject,
             "rt": self.rt.where(answered & (self.rt > 0)),
             "response": response,
             "omitted": ~answered,
         }
-        return coded | self._code_stimulus(mapping), mapping
+        stimuli = self._stimulus_codes(mapping, trial_rows) if "stimulus" in self.raw else None
+        if stimuli is None:
+            return coded, {"response": mapping}
+        applied = {} if "stimulus" in self.decided.settled else stimuli
+        coded["stimulus"] = self._signs(self.raw["stimulus"], applied, _stray("stimuli", applied))
+        return coded, {"response": mapping, "stimulus": stimuli}
 
-    def _code_stimulus(self, responses: dict[str, int]) -> dict[str, pd.Series]:
-        if "stimulus" not in self.raw:
-            return {}
-        column = self.raw["stimulus"]
-        result = coding.code_stimuli(column, self.sieve.kept, responses, self.options)
-        if result is None:
-            stray = stray_text(column.where(self.sieve.kept), self.options.decimal)
-            problem = "The other stimuli are numbers. Correct it, or list it in `missing`."
-            coding.refuse(column, stray, self.table.locate, problem)
+    def _signs(self, column: pd.Series, mapping: Sides, problem: str) -> pd.Series:
+        """Code a column, refusing a kept cell that the mapping does not cover."""
+        signs = codes.apply_codes(column, mapping, self.options.decimal)
+        wrong = self.sieve.kept & column.notna() & signs.isna()
+        coding.refuse(column, wrong, self.table.locate, problem)
+        return signs
+
+    def _stimulus_codes(self, responses: Sides, trial_rows: Bools) -> Sides | None:
+        if "stimulus" in self.decided.mappings:
+            return self.decided.mappings["stimulus"]
+        column, kept = self.raw["stimulus"], self.sieve.kept
+        mapping = stimulus_codes(column, kept, trial_rows, responses, self.options)
+        if mapping is None:
+            stray = stray_text(column.where(kept), self.options.decimal)
+            coding.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
             problem = (
                 f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
                 "stimulus_upper=<code>, or `recode` it"
@@ -177,28 +266,90 @@ class Assembly:
             if self.options.stimulus:
                 raise DdmxError(f"{problem}.")
             self.notes.append(f"{problem}. It is kept as 'stimulus_original' and gives no sign")
-            return {}
-        signed, mapping = result
-        if not mapping.items() <= {("1", 1), ("0", -1), ("-1", -1)}:
+        elif not codes.is_conventional(mapping):
             self.notes.append(f"Stimuli: {describe_mapping(mapping)}")
-        return {"stimulus": signed}
+        return mapping
 
-    def _other_columns(self, coded: dict[str, pd.Series]) -> dict[str, pd.Series]:
-        """Return the remaining columns, renaming those whose name has a meaning of its own."""
+    def _code_carriers(
+        self, frame: pd.DataFrame, mappings: dict[str, Sides], rows: Bools, copied: dict[str, str]
+    ) -> dict[str, Sides]:
+        """Code the columns that carry a role's codes. Return all that are known to be signed."""
+        others = frame.columns.drop(["subject", "rt", "omitted", *mappings])
+        signed = {name: m for name, m in self.decided.signed.items() if name in others}
+        signed |= {"stimulus": mappings["stimulus"]} if "stimulus" in mappings else {}
+        for name, role in carriers.carriers(others, self.options).items():
+            if name not in copied and name not in self.decided.settled:
+                mapping = self._code_carrier(frame, name, role, mappings.get(role), rows)
+                signed |= {} if mapping is None else {name: mapping}
+        if mappings["response"] != codes.MINUS_PLUS:
+            signed |= {n: {} for n in others if n not in signed and codes.is_sided(frame[n])}
+        return signed | {new: {} for new, name in copied.items() if name in (*signed, "response")}
+
+    def _code_carrier(
+        self, frame: pd.DataFrame, name: str, role: str, given: Sides | None, rows: Bools
+    ) -> Sides | None:
+        column, declared = frame[name], find_column(self.options.coded_like, name)
+        if given is None:
+            if declared:
+                raise DdmxError(f"There is no signed stimulus to code {name!r} like. Name one.")
+            return None
+        for judged in (rows, self.sieve.kept):
+            mapping = carriers.carried_codes(column[judged], frame[role][rows], given)
+            if mapping is not None:
+                break
+        else:
+            if not (declared or carriers.mostly_covers(given, column[rows])):
+                self.notes.append(
+                    f"Column {name!r} is not coded like the {role}; it stays as it is"
+                )
+                return None
+            mapping = given
+        problem = f"{_stray('values', mapping)} To leave it: coded_like={{{name!r}: False}}."
+        frame[name] = self._signs(column, mapping, problem)
+        if not codes.is_conventional(given) or find_column(
+            self.options.recode, self.sources.get(role, role)
+        ):
+            carriers.check_direction(frame[name][rows], frame[role][rows], self.subject[rows])
+        if mapping or not is_numeric(column):
+            self.table.levels.pop(name, None)
+        return mapping
+
+    def _levels(
+        self, frame: pd.DataFrame, names: dict[str, str], copied: dict[str, str]
+    ) -> dict[str, Levels]:
+        """Return the declared levels, under the names that the columns have in the trials."""
+        levels = {
+            names[name]: order
+            for name, order in self.table.levels.items()
+            if name in names and name not in copied and order
+        }
+        roles = {name: name for name in ("subject", "rt", "response", "omitted", "stimulus")}
+        roles |= {name: role for role, name in self.sources.items() if name not in names}
+        for given, values in self.options.levels.items():
+            name = require_column(dict.fromkeys([*self.frame, *frame]), given)
+            if name in roles and name not in names:
+                raise refuse_role(name, roles[name])
+            levels[names.get(name, name)] = as_levels(values, name)
+        return levels
+
+    def _other_names(self, coded: dict[str, pd.Series]) -> dict[str, str]:
+        """Name the remaining columns, renaming those whose name has a meaning of its own."""
         used = {name for role, name in self.sources.items() if role in coded}
         if fold(self.sources.get("stimulus", "stimulus")) != "stimulus":
             used.discard(self.sources["stimulus"])
         if "omitted" in self.frame and self.frame["omitted"].equals(coded["omitted"] * 1.0):
             # The table came from to_frame, whose `trial` is only a position.
             used |= {"omitted", "trial"} if "trial_number" in self.frame else {"omitted"}
-        others: dict[str, pd.Series] = {}
+        others: dict[str, str] = {}
         for name in (name for name in self.frame if name not in used):
             new = "trial_number" if name.lower() == "trial" else name
-            while new in (*coded, "stimulus", *others) or (new != name and new in self.frame):
+            while new in (*coded, "stimulus", *others.values()) or (
+                new != name and new in self.frame
+            ):
                 new = f"{new}_original"
             if name.lower() == "stimulus" == self.sources.get("stimulus", "").lower():
                 new = "stimulus_original"
-            others[new] = self.frame[name]
+            others[name] = new
         return others
 
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -206,9 +357,14 @@ class Assembly:
         frame["subject"] = coding.code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.sieve.counts else ():
-            if fold(name) not in ids:
+            if fold(name) not in ids and name not in self.table.verbatim:
                 frame[name] = tidy(frame[name], self.options.decimal)
         return frame
+
+
+def _stray(kind: str, mapping: Sides) -> str:
+    expected = "numbers" if codes.is_signed(mapping) else " and ".join(mapping)
+    return f"The other {kind} are {expected}. Correct it, or list it in `missing`."
 
 
 def _cautions(frame: pd.DataFrame) -> list[str]:
@@ -218,7 +374,9 @@ def _cautions(frame: pd.DataFrame) -> list[str]:
         count = int(frame[name].isna().sum())
         if 0 < count < len(frame) and frame[name].nunique() <= _MOST_LEVELS:
             gaps.append(f"{name} ({count:,})")
-        if not is_numeric(frame[name]) and not find_column([name], *SUBJECT_NAMES):
+        if not (is_numeric(frame[name]) or is_factor(frame[name])) and not find_column(
+            [name], *SUBJECT_NAMES
+        ):
             stray = frame[name][stray_text(frame[name])]
             if 0 < len(stray) <= len(frame) / 4:
                 notes.append(f"Column {name!r} is text, not numbers, for {stray.iloc[0][:40]!r}")

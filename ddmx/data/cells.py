@@ -37,8 +37,13 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """Return a column as trimmed text, with NA for the words that mean "missing"."""
+def looks_numeric(cell: str) -> bool:
+    """Say whether a cell is written like a number, with either decimal mark."""
+    return re.fullmatch(r"[-+\d.,eE]*\d", cell) is not None
+
+
+def as_text(column: pd.Series, levels: Sequence[Any] = ()) -> pd.Series:
+    """Return a column as trimmed text, with NA for the words for "missing" that are not levels."""
     if column.dtype == object:
         column = column.map(label, na_action="ignore")
     codes, values = pd.factorize(column)
@@ -46,7 +51,7 @@ def as_text(column: pd.Series) -> pd.Series:
         text = pd.Series(values, dtype="str").str.strip(_PADDING)
     else:
         text = pd.Series([label(value) for value in values], dtype="str")
-    text = text.mask(text.isin(MISSING_WORDS))
+    text = text.mask(text.isin({"", *(set(MISSING_WORDS) - set(levels))}))
     return pd.Series(text.array.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -21,7 +21,9 @@ from ddmx.data.cells import (
     matches,
     require_column,
 )
-from ddmx.data.ledger import exclusions, record
+from ddmx.data.cutoffs import SLOWEST_RT, Cutoffs
+from ddmx.data.ledger import dropped_unanswered, exclusions, record
+from ddmx.data.levels import plain
 from ddmx.data.options import Filter, as_list
 from ddmx.data.trials import as_trials, from_frame, to_frame
 from ddmx.errors import DdmxError, unknown
@@ -33,15 +35,34 @@ _ORDER = {
     "le": ("<=", operator.le),
 }
 _OPERATORS = ["eq", "ne", "in", "not_in", *_ORDER, "contains", "missing"]
-SLOWEST_RT = 100.0
 
 
 class Sieve:
-    """The rows still in play, and how many have left for each reason."""
+    """The rows still in play, how many have left for each reason, and the cuts on the RT.
 
-    def __init__(self, size: int) -> None:
-        self.kept: Bools = np.ones(size, dtype=bool)
-        self.counts: Counter[str] = Counter()
+    It carries on from the record of ``earlier`` trials.
+    """
+
+    def __init__(self, unanswered: Bools, earlier: xr.Dataset) -> None:
+        self.unanswered = unanswered
+        self.kept: Bools = np.ones(len(unanswered), dtype=bool)
+        self.counts: Counter[str] = Counter(exclusions(earlier))
+        self.cutoffs = Cutoffs.of(earlier)
+        self.dropped_unanswered = dropped_unanswered(earlier)
+
+    def record(self, trials: xr.Dataset) -> xr.Dataset:
+        """Store with the trials what was removed."""
+        return record(
+            trials,
+            exclusions=dict(self.counts),
+            cutoffs=self.cutoffs.stored(),
+            dropped_unanswered=self.dropped_unanswered,
+        )
+
+    def remove_by_outcome(self, rows: Any, reason: str) -> None:
+        """Remove ``rows`` that were picked by their response or their RT."""
+        self.dropped_unanswered |= bool((self.kept & self.unanswered & np.asarray(rows)).any())
+        self.remove(rows, reason)
 
     def remove(self, rows: Any, reason: str) -> None:
         """Remove ``rows``. A row counts under the first reason that removes it."""
@@ -55,14 +76,25 @@ class Sieve:
         for rule in _rules(rules):
             for name, test in rule.items():
                 passed, words = _evaluate(frame, name, test, unanswered=True)
-                self.remove(~passed, f"{prefix}failed {words}")
+                remove = self._note(frame, {name: test}, words, keep=True)
+                remove(~passed, f"{prefix}failed {words}")
 
     def drop(self, frame: pd.DataFrame, rules: Filter) -> None:
         """Remove the rows that meet all the conditions of any one rule."""
         for rule in filter(None, _rules(rules)):
             tests = [_evaluate(frame, *condition, unanswered=False) for condition in rule.items()]
-            met = np.all([passed for passed, _ in tests], axis=0)
-            self.remove(met, " and ".join(words for _, words in tests))
+            words = " and ".join(words for _, words in tests)
+            remove = self._note(frame, rule, words, keep=False)
+            remove(np.all([passed for passed, _ in tests], axis=0), words)
+
+    def _note(
+        self, frame: pd.DataFrame, rule: Mapping[str, Any], words: str, keep: bool
+    ) -> Callable[[Any, str], None]:
+        """Record a rule's cut on the RT, and return the way to remove its rows."""
+        tests = {require_column(frame, name): _operators(test) for name, test in rule.items()}
+        timed = self.cutoffs.note(frame, tests, f"{'keep' if keep else 'drop'} {words}", keep)
+        outcomes = {"response", "omitted", frame.attrs.get("response")}
+        return self.remove_by_outcome if timed or outcomes & tests.keys() else self.remove
 
     def require_rows(self) -> None:
         """Refuse a result without rows, saying where they went."""
@@ -87,6 +119,10 @@ def _rules(rules: Filter) -> list[Mapping[str, Any]]:
     return listed
 
 
+def _operators(test: Any) -> Mapping[str, Any]:
+    return test if isinstance(test, Mapping) else {"eq": test}
+
+
 def _evaluate(frame: pd.DataFrame, name: str, test: Any, unanswered: bool) -> tuple[Bools, str]:
     """Return the rows that pass, and the test in words.
 
@@ -94,9 +130,9 @@ def _evaluate(frame: pd.DataFrame, name: str, test: Any, unanswered: bool) -> tu
     removes an omission. ``frame.attrs["rt"]`` may hold another name of that column.
     """
     name = require_column(frame, name)
-    column = frame[name]
+    column = plain(frame[name])
     passed, words = np.ones(len(frame), dtype=bool), []
-    for key, value in (test if isinstance(test, Mapping) else {"eq": test}).items():
+    for key, value in _operators(test).items():
         result, phrase = _compare(column, key, value)
         if name in ("rt", frame.attrs.get("rt")) and key in _ORDER:
             if np.isfinite(value) and value > SLOWEST_RT:
@@ -149,11 +185,10 @@ def select(
     """
     trials = as_trials(trials)
     frame = to_frame(trials)
-    sieve = Sieve(len(frame))
-    sieve.counts.update(exclusions(trials))
+    sieve = Sieve(frame["omitted"].to_numpy(), trials)
     view = frame.assign(trial=frame.get("trial_number", frame["trial"]))
     sieve.keep(view, [*_rules(keep or {}), equal])
     sieve.drop(view, drop or {})
     sieve.require_rows()
     selected = from_frame(frame[sieve.kept].drop(columns="trial"), like=trials)
-    return record(selected, exclusions=dict(sieve.counts))
+    return sieve.record(selected)

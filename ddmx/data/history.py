@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.data.cells import as_numbers, find_column, require_column
+from ddmx.data.codes import column_codes
 from ddmx.data.options import History
-from ddmx.data.trials import as_trials, from_frame, to_frame
+from ddmx.data.trials import as_trials, from_frame, to_frame, with_codes
 from ddmx.errors import DdmxError
 
 _SHORT_NAMES = {"response": "resp", "stimulus": "stim", "rt": "rt"}
@@ -49,15 +50,29 @@ def add_history(
     trials = as_trials(trials)
     given = {"columns": columns, "lags": lags, "within": within, "counter": counter}
     frame = to_frame(trials).drop(columns="trial")
-    lagged = lag_columns(frame, History.parse(given | {"overwrite": overwrite}))
-    return from_frame(frame.assign(**lagged), like=trials)
+    history = History.parse(given | {"overwrite": overwrite})
+    signed = {"response", "stimulus", *column_codes(trials)}
+    copies = [new for new, (name, _) in lag_names(frame, history).items() if name in signed]
+    lagged = from_frame(frame.assign(**lag_columns(frame, history)), like=trials)
+    return with_codes(lagged, {name: {} for name in copies})
+
+
+def lag_names(frame: pd.DataFrame, history: History) -> dict[str, tuple[str, int]]:
+    """Return the name of each lagged column, with the column that it copies and its lag."""
+    wanted = history.columns or [name for name in ("response", "stimulus") if name in frame]
+    names = [require_column(frame, name) for name in wanted]
+    return {
+        f"prev{lag if lag > 1 else ''}{_SHORT_NAMES.get(name, '_' + name)}": (name, lag)
+        for lag in history.lags
+        for name in names
+    }
 
 
 def lag_columns(
     frame: pd.DataFrame, history: History, files: np.ndarray | None = None
 ) -> dict[str, pd.Series]:
     """Return the lagged columns of a long table; ``files`` says which file each row is from."""
-    names = history.columns or [name for name in ("response", "stimulus") if name in frame]
+    names = lag_names(frame, history)
     order = np.argsort(pd.factorize(frame["subject"])[0], kind="stable")
     rows = frame.iloc[order].reset_index(drop=True)
     stretch = _stretches(rows, history.within, None if files is None else files[order])
@@ -67,8 +82,7 @@ def lag_columns(
         source = np.empty(len(frame), dtype=int)
         earlier = _earlier_row(stretch, counter, lag)
         source[order] = np.where(earlier < 0, -1, order[earlier])
-        for name in (require_column(frame, name) for name in names):
-            new = f"prev{lag if lag > 1 else ''}{_SHORT_NAMES.get(name, '_' + name)}"
+        for new, name in ((new, name) for new, (name, at) in names.items() if at == lag):
             if new in frame and not history.overwrite:
                 raise DdmxError(f"The trials already have {new!r}. Use it, or set `overwrite`.")
             column = frame[name].astype(float) if frame[name].dtype.kind in "biu" else frame[name]

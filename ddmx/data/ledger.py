@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from ddmx.data.codes import response_mapping
 from ddmx.data.trials import as_trials, is_trial
 
 
@@ -18,9 +19,14 @@ def exclusions(trials: xr.Dataset) -> dict[str, int]:
     return dict(json.loads(trials.attrs.get("exclusions", "{}")))
 
 
-def response_mapping(trials: xr.Dataset) -> dict[str, int]:
-    """Return the file's response codes, each with its bound: +1 upper, -1 lower."""
-    return dict(json.loads(trials.attrs.get("response_mapping", "{}")))
+def dropped_unanswered(trials: xr.Dataset) -> bool:
+    """Say whether an option, or a filter on the response or the RT, removed unanswered trials."""
+    return bool(json.loads(trials.attrs.get("dropped_unanswered", "false")))
+
+
+def reading(trials: xr.Dataset) -> dict[str, Any]:
+    """Return the file's names, unit and declarations, by which another like it can be read."""
+    return dict(json.loads(trials.attrs.get("reading", "{}")))
 
 
 def describe_mapping(mapping: dict[str, int]) -> str:

@@ -80,6 +80,7 @@ class TableOptions(Options):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: int | str | None = None
+    multiline: bool | None = None
     missing: dict[str, Codes] | Codes = []
     recode: dict[str, Recode] = {}
 
@@ -95,6 +96,9 @@ class ReadOptions(TableOptions):
     upper: Codes = []
     lower: Codes = []
     stimulus_upper: Codes = []
+    stimulus_signed: bool = False
+    coded_like: dict[str, Literal["response", "stimulus", False]] = {}
+    levels: dict[str, Annotated[Codes, Field(min_length=1)]] = {}
     negative_rt: Literal["lower", "omitted", "drop"] | None = None
     unanswered: Literal["keep", "drop", "error"] = "keep"
     trial_rows: Filter = {}

@@ -1,20 +1,21 @@
 """Read a lab's files into trials."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from ddmx.data.assembly import SUBJECT_NAMES, Assembly
-from ddmx.data.cells import as_text, find_column, fold, matches, require_column, tidy
+from ddmx.data import codes
+from ddmx.data.assembly import SUBJECT_NAMES, Assembly, Decided
+from ddmx.data.cells import find_column
 from ddmx.data.coding import code_subjects
-from ddmx.data.ledger import remarks, response_mapping, summary
+from ddmx.data.ledger import remarks, summary
+from ddmx.data.levels import as_levels
+from ddmx.data.loading import load
 from ddmx.data.options import ReadOptions, TableOptions
-from ddmx.data.recodes import recode
-from ddmx.data.sources import Source, Table, gather
-from ddmx.data.trials import to_frame
+from ddmx.data.sources import Source, Table
+from ddmx.data.trials import mark_coded, to_frame
 
 
 def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
@@ -35,6 +36,13 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     stimulus_upper : code or list of codes
         The stimulus that calls for the upper response, if stimuli are not signed, 0/1 or coded
         like the responses.
+    stimulus_signed : bool
+        Take the stimuli as signed numbers even if none is negative, so that 0 is no signal.
+    coded_like : dict of column to {"response", "stimulus", False}
+        Further columns that hold the response's or the stimulus's codes, and are coded like it.
+        ``prevresp``, ``prev2stim`` and so on are by default.
+    levels : dict of column to list
+        The levels of a factor in their order. A Categorical keeps its own.
     missing : list, or dict of column to list
         Further codes that mean "no value", such as -999.
     negative_rt : {"lower", "omitted", "drop"}
@@ -54,6 +62,8 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
         The column names of a file without a header.
     separator, decimal, encoding, sheet : str
         The file's layout, where it cannot be recognised.
+    multiline : bool
+        Whether a quoted cell may span lines, where that cannot be recognised.
     quiet : bool
         Do not print the response mapping and the exclusions.
 
@@ -64,12 +74,17 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
         or -1, ``omitted``, and the other columns by name.
     """
     parsed = ReadOptions.parse(options)
+    earlier = source if isinstance(source, xr.Dataset) else xr.Dataset()
     if isinstance(source, xr.Dataset):
-        source = to_frame(source).drop(columns="trial")
+        source = to_frame(mark_coded(source)).drop(columns="trial")
+        source.attrs = source.attrs if codes.is_coded(earlier) else {}
     subjects = [parsed.subject] if parsed.subject else SUBJECT_NAMES
     landmarks = [parsed.rt or "rt", parsed.response or "response"]
-    trials = Assembly(_load(source, parsed, landmarks, subjects), parsed).run()
-    plain = response_mapping(trials).items() <= {("1", 1), ("0", -1), ("-1", -1)}
+    levels = {name: as_levels(values, name) for name, values in parsed.levels.items()}
+    table = load(source, parsed, landmarks, subjects, levels)
+    parsed, decided = _keep_codes(table, parsed, earlier)
+    trials = Assembly(table, parsed, decided, earlier).run()
+    plain = codes.is_conventional(codes.response_mapping(trials))
     if not parsed.quiet and (remarks(trials) or not plain):
         print(f"Read {summary(trials)}", file=sys.stderr)
     return trials
@@ -79,34 +94,31 @@ def read_table(source: Source, **options: Any) -> pd.DataFrame:
     """Read a table that does not hold trials, such as a table of fitted parameters.
 
     It takes the sources of `ddmx.read_trials`, and its options ``columns``, ``separator``,
-    ``decimal``, ``encoding``, ``sheet``, ``missing`` and ``recode``.
+    ``decimal``, ``encoding``, ``sheet``, ``multiline``, ``missing`` and ``recode``.
     """
-    table = _load(source, TableOptions.parse(options), SUBJECT_NAMES, SUBJECT_NAMES)
+    table = load(source, TableOptions.parse(options), SUBJECT_NAMES, SUBJECT_NAMES)
     frame = table.frame.dropna(how="all").reset_index(drop=True)
     if (name := find_column(frame, *SUBJECT_NAMES)) and frame[name].notna().all():
         frame[name] = code_subjects(frame[name]).tolist()
     return frame
 
 
-def _load(
-    source: Source, options: TableOptions, landmarks: Sequence[str], subjects: Sequence[str]
-) -> Table:
-    """Gather the rows, make each column numbers or text, and apply the recodes."""
-    table = gather(source, options, landmarks, subjects)
-    frame, ids = table.frame, {fold(name) for name in subjects}
-    for name in frame:
-        column = frame[name]
-        frame[name] = as_text(column) if fold(name) in ids else tidy(column, options.decimal)
-    missing = options.missing
-    for name, codes in (
-        missing if isinstance(missing, dict) else dict.fromkeys(frame if missing else (), missing)
-    ).items():
-        name = require_column(frame, name)
-        if fold(name) not in ids:
-            frame[name] = tidy(frame[name].mask(matches(frame[name], codes)), options.decimal)
-        elif isinstance(missing, dict):
-            frame[name] = frame[name].mask(matches(frame[name], codes))
-    for name, rule in options.recode.items():
-        column = recode(frame, name, rule, verbatim=fold(name) in ids)
-        frame[name if rule.source else require_column(frame, name)] = column
-    return table
+def _keep_codes(
+    table: Table, options: ReadOptions, earlier: xr.Dataset
+) -> tuple[ReadOptions, Decided]:
+    """Keep the codes of a table that was coded already, unless the options ask for others."""
+
+    def intact(role: str) -> bool:
+        rule = options.recode.get(role)
+        rescaled = rule is None or rule.model_fields_set <= {"times", "apply"}
+        return role in table.coded and rescaled and getattr(options, role) in (None, role)
+
+    signed = intact("stimulus") and not options.stimulus_upper
+    options = options.model_copy(update={"stimulus_signed": options.stimulus_signed or signed})
+    if not intact("response") or options.upper or options.lower or options.negative_rt == "lower":
+        return options, Decided()
+    redone = {name for name in options.coded_like if name not in codes.column_codes(earlier)}
+    decided = Decided.of(earlier, table.coded - redone - (set() if signed else {"stimulus"}))
+    if not signed:
+        del decided.mappings["stimulus"]
+    return options, decided

@@ -3,16 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
-from ddmx.data.cells import find_column, fold, is_numeric, tidy
+from ddmx.data.cells import find_column, fold, is_numeric, label, tidy
+from ddmx.data.codes import coded_columns
+from ddmx.data.levels import Levels, as_levels, common_order, is_factor, is_text, plain
 from ddmx.data.options import TableOptions
-from ddmx.data.tables import number_rows, read_file
+from ddmx.data.tables import Contents, number_rows, read_file
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 
@@ -23,12 +26,21 @@ _BIDS = {"subject": "sub", "session": "ses", "run": "run"}
 
 @dataclass
 class Table:
-    """Rows indexed by (file, row number), each file's columns, and the columns made from paths."""
+    """Rows indexed by (file, row number), with what their sources said about them."""
 
     frame: pd.DataFrame
     files: list[Path]
     headers: list[list[str]]
     from_paths: set[str]
+    levels: dict[str, Levels]
+    """The order of each column that was a Categorical."""
+    skipped: Counter[str]
+    """The number of rows that are not in the frame, for each reason."""
+    notes: list[str]
+    coded: set[str]
+    """The columns that are coded already, in a table that ddmx made."""
+    verbatim: set[str] = field(default_factory=set)
+    """The columns that stay text even if their cells look like numbers."""
 
     def require_everywhere(self, name: str) -> None:
         """Refuse a set of files of which only some have this column."""
@@ -78,7 +90,7 @@ def _expand(pattern: Path) -> dict[Path, dict[str, str]]:
     reader = _path_reader(pattern.as_posix())
     files = {}
     for path in found:
-        if path.is_file() and (match := reader.fullmatch(path.as_posix())):
+        if not path.is_dir() and (match := reader.fullmatch(path.as_posix())):
             fields = match.groupdict()
             guess = {"subject": fields.pop("_first", path.stem)}
             files[path] = guess | _bids_fields(path) | fields
@@ -113,16 +125,39 @@ def _bids_fields(path: Path) -> dict[str, str]:
 
 
 def gather(
-    source: Source, options: TableOptions, landmarks: Sequence[str], subjects: Sequence[str]
+    source: Source,
+    options: TableOptions,
+    landmarks: Sequence[str],
+    subjects: Sequence[str],
+    declared: Mapping[str, Levels],
 ) -> Table:
     """Read all of ``source``. ``subjects`` are the names that its subject column may have."""
     files = source_files(source)
-    frames = [_clean_names(number_rows(source))] if isinstance(source, pd.DataFrame) else []
-    from_paths: set[str] = set()
-    for path, fields in files.items():
-        frame = _clean_names(read_file(path, options, landmarks, subjects), f" of {path}")
+    verbatim = [*subjects, *(name for name, levels in declared.items() if is_text(levels))]
+    frames: list[pd.DataFrame] = []
+    orders: dict[str, list[Levels]] = {}
+    from_paths, skipped, notes, coded = set[str](), Counter[str](), [], []
+    for path, fields in files.items() or [(Path(), {})]:
+        if isinstance(source, pd.DataFrame):
+            contents = Contents(number_rows(source))
+        else:
+            contents = read_file(path, options, landmarks, verbatim)
+        skipped += Counter(contents.skipped)
+        coded.append(coded_columns(contents.frame))
+        if lines := contents.stray_quotes:
+            more = f" and {len(lines) - 1:,} more" * (len(lines) > 1)
+            notes.append(
+                f"Took an unclosed quotation mark as text: line {lines[0]}{more} of {path}"
+            )
+        frame = _clean_names(contents.frame, f" of {path}" if files else "")
+        factors = [name for name in frame if is_factor(frame[name])]
+        for name in factors:
+            spelling = (find_column(frames[0], name) if frames else None) or name
+            order = as_levels(dict.fromkeys(frame[name].cat.categories.map(_level)), name)
+            orders.setdefault(spelling, []).append(order)
+            frame[name] = plain(frame[name])
         if len(files) > 1:
-            frame = _conform(frame, frames[0] if frames else frame, options, subjects)
+            frame = _conform(frame, frames[0] if frames else frame, options, [*verbatim, *factors])
         for name, value in fields.items():
             present = find_column(frame, *(subjects if name == "subject" else [name]))
             if present and name == "subject" and "{subject}" in str(source):
@@ -133,18 +168,28 @@ def gather(
         frames.append(frame)
     check_limit("trials", sum(map(len, frames)), "Read fewer files at a time.")
     joined = pd.concat(frames, keys=range(len(frames)))
-    return Table(joined, list(files), [list(frame.columns) for frame in frames], from_paths)
+    joined.attrs = {}
+    levels = {n: common_order(o, n) for n, o in orders.items() if not find_column(declared, n)}
+    headers = [list(frame.columns) for frame in frames]
+    return Table(
+        joined, list(files), headers, from_paths, levels, skipped, notes, set.intersection(*coded)
+    )
+
+
+def _level(category: object) -> object:
+    """Trim a category as its cells will be trimmed."""
+    return label(category) if isinstance(category, str) else category
 
 
 def _conform(
-    frame: pd.DataFrame, first: pd.DataFrame, options: TableOptions, subjects: Sequence[str]
+    frame: pd.DataFrame, first: pd.DataFrame, options: TableOptions, verbatim: Sequence[str]
 ) -> pd.DataFrame:
     """Spell names as the first file does, and read numbers with this file's own decimal mark."""
-    ids, columns = {fold(name) for name in subjects}, {}
+    literal, columns = {fold(name) for name in verbatim}, {}
     for name in frame:
         spelling = find_column(first, name) or name
-        plain = is_numeric(frame[name]) or fold(name) in ids
-        column = frame[name] if plain else tidy(frame[name], options.decimal)
+        ready = is_numeric(frame[name]) or fold(name) in literal
+        column = frame[name] if ready else tidy(frame[name], options.decimal)
         columns[name if spelling in frame else spelling] = column
     return pd.DataFrame(columns, copy=False)
 
@@ -155,7 +200,7 @@ def _clean_names(frame: pd.DataFrame, where: str = "") -> pd.DataFrame:
     for position, (raw, column) in enumerate(frame.items(), start=1):
         name = re.sub(r"[/\x00-\x1f]", "_", str(raw).strip())
         if not name or name.startswith("Unnamed: "):
-            if position == 1 or column.replace("", None).isna().all():
+            if position == 1 or plain(column).replace("", None).isna().all():
                 continue
             name = f"column_{position}"
         if name in columns and not column.equals(columns[name]):

@@ -7,24 +7,32 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import pandas as pd
 
-from ddmx.data.cells import MISSING_WORDS, find_column, fold, label
+from ddmx.data.cells import MISSING_WORDS, find_column, fold, label, looks_numeric
 from ddmx.data.options import TableOptions
+from ddmx.data.quotes import Quotes
 from ddmx.errors import DdmxError, unknown
 
 _HEADER_SEARCH = 200
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
+class Contents(NamedTuple):
+    """A file's rows, the number that it leaves out for each reason, and its stray quotes' lines."""
+
+    frame: pd.DataFrame
+    skipped: dict[str, int] = {}  # noqa: RUF012
+    stray_quotes: Sequence[int] = ()
+
+
 def read_file(
     path: Path, options: TableOptions, landmarks: Sequence[str], verbatim: Sequence[str]
-) -> pd.DataFrame:
+) -> Contents:
     """Read a table of any supported kind.
 
     The header is the first row that names one of ``landmarks``. The ``verbatim`` columns stay as
@@ -33,14 +41,14 @@ def read_file(
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
-            return number_rows(pd.read_parquet(path))
+            return Contents(number_rows(pd.read_parquet(path)))
         if suffix in (".xlsx", ".xlsm"):
             return _read_workbook(path, options, landmarks)
         if suffix in (".xls", ".ods", ".mat", ".sav", ".rds", ".nc", ".gz", ".zip"):
             raise DdmxError(f"{suffix} files are not supported. Save the table as CSV or xlsx.")
         text = _decode(path.read_bytes(), options.encoding)
         if suffix in (".json", ".jsonl", ".ndjson"):
-            return _read_json(text)
+            return Contents(_read_json(text))
         return _read_delimited(text, options, landmarks, verbatim)
     except (OSError, ValueError, LookupError, BadZipFile, csv.Error) as error:
         raise DdmxError(f"Cannot read {path}: {str(error).strip()}") from error
@@ -76,7 +84,7 @@ def _read_json(text: str) -> pd.DataFrame:
     return number_rows(pd.json_normalize(rows))
 
 
-def _read_workbook(path: Path, options: TableOptions, landmarks: Sequence[str]) -> pd.DataFrame:
+def _read_workbook(path: Path, options: TableOptions, landmarks: Sequence[str]) -> Contents:
     sheets = pd.read_excel(
         path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
     )
@@ -90,32 +98,53 @@ def _read_workbook(path: Path, options: TableOptions, landmarks: Sequence[str]) 
         raise DdmxError(f"the sheets {holding} all hold trials. Choose one with `sheet`.")
     chosen = holding[0] if holding else next(iter(sheets))
     start, names = _find_header(tops[chosen], options, landmarks)
-    return number_rows(sheets[chosen]).iloc[start:].set_axis(names, axis="columns")
+    for name, top in tops.items():
+        if name != chosen and top and len(top[0]) == len(names) and _has_number(top[0]):
+            raise DdmxError(
+                f"sheet {name!r} has no header, and may continue the trials of sheet {chosen!r}. "
+                "Join them, or choose one with `sheet`."
+            )
+    frame = number_rows(sheets[chosen]).iloc[start:].set_axis(names, axis="columns")
+    return Contents(frame, _above(tops[chosen][:start], options))
+
+
+def _above(rows: Sequence[Sequence[Any]], options: TableOptions) -> dict[str, int]:
+    """Count the rows above the table that hold a number: unlike a title, they may be data."""
+    return {"above the table": sum(map(_has_number, rows if options.columns else rows[:-1]))}
 
 
 def _read_delimited(
     text: str, options: TableOptions, landmarks: Sequence[str], verbatim: Sequence[str]
-) -> pd.DataFrame:
-    top = list(islice(io.StringIO(text[: 2**20], newline=""), _HEADER_SEARCH))
-    lines = [line.rstrip("\r\n") for line in top]
+) -> Contents:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text[: 2**20].split("\n", _HEADER_SEARCH)[:_HEADER_SEARCH]
     start, names = _find_header((_split(line, options) for line in lines), options, landmarks)
     separator = options.separator or _separator(lines[start if options.columns else start - 1])
     first = lines[start] if start < len(lines) else ""
     if re.match(r'"\d+"', first) and len(_split(first, options)) == len(names) + 1:
         names = ["", *names]  # R writes row names without a heading.
+    blank = " \n" if separator == "\t" else " \t\n"
+    text, strays = text[start + sum(map(len, lines[:start])) :].rstrip(blank), list[int]()
+    if '"' in text:
+        text, strays = Quotes(text, separator, len(names), start + 1).repaired(options.multiline)
     # Blanking the preamble keeps its quotes from the parser, and the line numbers as they were.
-    body = b"\n" * start + text[sum(map(len, top[:start])) :].encode().rstrip()
-    # With a decimal comma, a cell such as 1.020 must not be parsed as a number here.
-    literal = {fold(name) for name in verbatim}
-    as_written = [i for i, n in enumerate(names) if fold(n) in literal or options.decimal == ","]
-    frame = _parse(body, separator, len(names), start, as_written)
-    if len(names) <= 2 and len(rows := body.splitlines()[start:]) == len(frame):
+    body = b"\n" * start + text.encode()
+    literal = [i for i, name in enumerate(names) if fold(name) in map(fold, verbatim)]
+    frame = _parse(body, separator, len(names), start, literal, options.decimal)
+    skipped = _above([_split(line, options) for line in lines[:start]], options)
+    if len(names) <= 2 and len(rows := text.split("\n")) == len(frame):
         # In so narrow a table, only a blank line tells an empty row from an unanswered trial.
-        frame = frame[[bool(row.strip()) for row in rows]] if rows else frame
-    return frame.set_axis(names, axis="columns")
+        frame = frame[[bool(row.strip(blank)) for row in rows]]
+        skipped["empty row"] = len(rows) - len(frame)
+    return Contents(frame.set_axis(names, axis="columns"), skipped, strays)
 
 
-def _parse(body: bytes, separator: str, width: int, start: int, text: list[int]) -> pd.DataFrame:
+def _parse(
+    body: bytes, separator: str, width: int, start: int, literal: list[int], decimal: str | None
+) -> pd.DataFrame:
+    # With a decimal comma, a cell such as 1.020 must not be parsed as a number here.
+    text = range(width) if decimal == "," else literal
+    missing: Any = {i: [""] if i in literal else MISSING_WORDS for i in range(width + 1)}
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             frame = pd.read_csv(
@@ -125,7 +154,7 @@ def _parse(body: bytes, separator: str, width: int, start: int, text: list[int])
                 skiprows=start,
                 index_col=False,
                 dtype=dict.fromkeys(text, "str"),
-                na_values=MISSING_WORDS,
+                na_values=missing,
                 keep_default_na=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -181,14 +210,18 @@ def _find_header(
     return 1 - above, [row[0].removeprefix("#").strip(), *row[1:]]
 
 
-def _has_number(row: list[str]) -> bool:
-    return any(re.fullmatch(r"[-+\d.,eE]*\d", cell) for cell in row)
+def _has_number(row: Sequence[Any]) -> bool:
+    return any(looks_numeric(label(cell)) for cell in row)
 
 
 def _first_data_row(table: Iterable[list[str]], width: int) -> int:
-    """Return the first row with a number in it. A narrower row of words is a title."""
+    """Return the first row with a number, or with no RT and response. A narrower one is a title."""
     found = 0
     for at, row in enumerate(table):
+        if len(row) == width and sum(cell in MISSING_WORDS[1:] for cell in row) >= 2:
+            return at
+        if row == ["", ""] and width == 2:
+            return at
         if _has_number(row) and not row[0].startswith("#"):
             found = len(row) - (len(row) > width and row[-1] == "")
             if found == width:

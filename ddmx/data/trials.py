@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.data import codes
+from ddmx.data.levels import as_factor, is_factor, level_attrs, levels_of, plain
 from ddmx.errors import DdmxError, unknown
 from ddmx.limits import check_limit
 
@@ -17,21 +19,81 @@ CORE = ("rt", "response", "omitted")
 _WIDEST_FIXED_TEXT = 24
 
 
-def as_trials(source: Any) -> xr.Dataset:
-    """Return validated trials on (subject, trial).
+def as_trials(
+    source: Any, like: xr.Dataset | None = None, placeholder_rt: float | None = None
+) -> xr.Dataset:
+    """Return validated and coded trials on (subject, trial).
 
     Parameters
     ----------
     source
         A Dataset with ``rt`` (s) and ``response`` (+1/-1) on (subject, trial) or on ``trial``
         alone, or anything that `ddmx.read_trials` reads without options.
+    like
+        Trials that were already read. Their column names, codes, levels and kind of subject ids
+        apply to ``source``. Their filters, recodes and history do not.
+    placeholder_rt
+        With ``like``, accept a table that has neither RTs nor responses, and give each of its
+        trials this RT and the upper response.
     """
     if isinstance(source, xr.DataTree):
         source = source.to_dataset(inherit=False)
+    if like is not None:
+        from ddmx.data.alike import conform, read_like
+
+        if isinstance(source, xr.Dataset):
+            return conform(_validated(source), as_trials(like))
+        return read_like(source, as_trials(like), placeholder_rt)
     if not isinstance(source, xr.Dataset):
         from ddmx.data.reader import read_trials
 
         return read_trials(source)
+    return code_once(_validated(source))
+
+
+def mark_coded(trials: xr.Dataset) -> xr.Dataset:
+    """Mark trials as coded without changing a value, so that a stimulus of 0 means no signal."""
+    if codes.is_coded(trials):
+        return trials
+    return with_codes(trials, {"stimulus": {}} if "stimulus" in trials else {})
+
+
+def with_codes(trials: xr.Dataset, mappings: dict[str, codes.Sides]) -> xr.Dataset:
+    """Record that columns are signed, and by which mappings."""
+    return trials.assign_attrs(column_codes=json.dumps(codes.column_codes(trials) | mappings))
+
+
+def code_once(trials: xr.Dataset, like: xr.Dataset | None = None) -> xr.Dataset:
+    """Code the 0/1 stimulus and history of a Dataset that did not come from the reader.
+
+    A column that ``like`` has is coded as it was there.
+    """
+    if codes.is_coded(trials):
+        return trials
+    mappings: dict[str, codes.Sides] = {}
+    for name in sorted(column_names(trials), key=lambda name: name != "stimulus"):
+        if trials[name].dtype.kind not in "biuf":
+            continue
+        role = "stimulus" if name == "stimulus" else (codes.history_role(name) or [None])[0]
+        if role is None and trials[name].min() != -1:
+            continue
+        values = pd.Series(trials[name].where(is_trial(trials)).to_numpy().ravel(), dtype=float)
+        if role and like is not None and name in like:
+            known = codes.column_codes(like).get(name, {})
+            mappings[name] = known if codes.covers(known, values) else {}
+        elif role and (codes.is_zero_one(values) or trials[name].dtype == bool):
+            blank = role != name and role in mappings and (trials[role] == 0).any()
+            mappings[name] = {} if blank else codes.ZERO_ONE
+        elif name == "stimulus" or codes.is_sided(values):
+            mappings[name] = {}
+        if mappings.get(name):
+            signed = codes.apply_codes(pd.Series(trials[name].to_numpy().ravel()), mappings[name])
+            shaped = signed.to_numpy().reshape(trials[name].shape)
+            trials = trials.assign({name: (trials[name].dims, shaped)})
+    return with_codes(trials, mappings)
+
+
+def _validated(source: xr.Dataset) -> xr.Dataset:
     trials = _with_dims(source)
     rt, response = trials["rt"], trials["response"]
     if rt.dtype.kind not in "iuf" or response.dtype.kind not in "iuf":
@@ -114,7 +176,8 @@ def to_frame(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.Dat
     -------
     pandas.DataFrame
         ``subject`` (its id), ``trial`` (the position along that dimension), ``rt``, ``response``,
-        ``omitted`` and the columns, with NA for missing text.
+        ``omitted`` and the columns, with NA for missing text. A column with declared levels is
+        an ordered Categorical.
     """
     trials = as_trials(trials)
     available = column_names(trials)
@@ -131,19 +194,18 @@ def to_frame(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.Dat
         if values.dtype.kind in "OUT":
             text = pd.Series(values, dtype="str")
             values = text.mask(text == "")
-        table[name] = values
-    return pd.DataFrame(table, copy=False)
+        table[name] = as_factor(pd.Series(values, name=name, copy=False), levels_of(trials[name]))
+    return codes.mark_table(pd.DataFrame(table, copy=False), codes.column_codes(trials))
 
 
 def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Dataset:
     """Pad a table of coded trials into a Dataset.
 
     Subjects come in order of appearance, or in the order of a categorical ``subject`` column.
-    Attributes are those of ``like``.
+    Other categorical columns keep their order as declared levels. Attributes are those of ``like``.
     """
-    ordered = isinstance(frame["subject"].dtype, pd.CategoricalDtype)
-    codes, subjects = pd.factorize(frame["subject"], sort=ordered)
-    position = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    row, subjects = pd.factorize(frame["subject"], sort=is_factor(frame["subject"]))
+    position = pd.Series(row).groupby(row).cumcount().to_numpy()
     shape = (len(subjects), int(position.max()) + 1)
     check_limit("subjects", shape[0], "Check that `subject` names the right column.")
     check_limit(
@@ -153,10 +215,10 @@ def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Datase
     )
     variables = {}
     for name, column in frame.drop(columns="subject").items():
-        values, fill = _storable(column)
+        values, fill = _storable(plain(column))
         padded = np.full(shape, fill, dtype=values.dtype)
-        padded[codes, position] = values
-        variables[name] = (DIMS, padded)
+        padded[row, position] = values
+        variables[name] = (DIMS, padded, level_attrs(column))
     coords = {"subject": np.array(subjects.tolist()), "trial": np.arange(shape[1])}
     return xr.Dataset(variables, coords, attrs={} if like is None else dict(like.attrs))
 
@@ -166,25 +228,27 @@ def _storable(column: pd.Series) -> tuple[np.ndarray, Any]:
         return column.to_numpy(dtype=bool), False
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=float), np.nan
-    codes, levels = pd.factorize(column)
+    index, levels = pd.factorize(column)
     text = [*map(str, levels.tolist()), ""]
     # Fixed-width text would cost every trial the room of the longest cell.
     narrow = max(map(len, text)) <= _WIDEST_FIXED_TEXT
-    return np.array(text, dtype=str if narrow else object)[codes], ""
+    return np.array(text, dtype=str if narrow else object)[index], ""
 
 
 def data_hash(trials: xr.Dataset) -> str:
-    """Return the SHA-256 of the trials' content, whatever their padding and column order."""
+    """Return the SHA-256 of the content and declared levels, whatever the padding or layout."""
     frame = to_frame(trials).drop(columns="trial")
     digest = hashlib.sha256()
     for name in sorted(frame):
-        column, levels = frame[name], []
+        column, levels = plain(frame[name]), []
         if name != "subject" and column.dtype.kind in "biuf":
             # NaN has many bit patterns and zero has two.
             values = np.where(column.isna(), np.nan, column.to_numpy(dtype=float) + 0.0)
         else:
             values, found = pd.factorize(column)
             levels = [str(level) for level in found]
-        digest.update(json.dumps([name, len(values), levels]).encode())
+        digest.update(
+            json.dumps([name, len(values), levels, *level_attrs(frame[name]).values()]).encode()
+        )
         digest.update(values.astype("<f8").tobytes())
     return digest.hexdigest()

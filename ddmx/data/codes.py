@@ -1,0 +1,146 @@
+"""Mappings from a file's codes to the two sides, and the record of those that were applied.
+
+A mapping gives each code, as text, its side: +1 or -1. An empty one stands for numbers that are
+signed already, and `REVERSED` for signed numbers that point the other way.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ddmx.arrays import Floats
+from ddmx.data.cells import as_numbers, fold, is_numeric, label, matches
+from ddmx.data.levels import plain
+from ddmx.errors import DdmxError
+
+Sides: TypeAlias = dict[str, int]
+ZERO_ONE: Sides = {"1": 1, "0": -1}
+PLUS_MINUS: Sides = {"1": 1, "-1": -1}
+MINUS_PLUS: Sides = {"-1": 1, "1": -1}
+REVERSED: Sides = {"negative": 1, "positive": -1}
+_MARK = "ddmx_coded"
+
+
+def sides_of(upper: Sequence[Any], lower: Sequence[Any]) -> Sides:
+    """Return the mapping of these codes."""
+    return {label(code): 1 for code in upper} | {label(code): -1 for code in lower}
+
+
+def is_conventional(mapping: Sides) -> bool:
+    """Say whether a mapping is one that goes without saying: 0/1, -1/+1 or signed."""
+    return mapping.items() <= (ZERO_ONE | PLUS_MINUS).items()
+
+
+def is_signed(mapping: Sides) -> bool:
+    """Say whether a mapping takes any signed number, rather than listed codes."""
+    return mapping in ({}, REVERSED)
+
+
+def apply_codes(column: pd.Series, mapping: Sides, decimal: str | None = None) -> pd.Series:
+    """Return a column as signed numbers, with NaN where the mapping does not cover a cell."""
+    if is_signed(mapping):
+        numbers = as_numbers(column, decimal)
+        return (0 - numbers if mapping else numbers).where(np.isfinite(numbers))
+    # As a number, the code 1 also finds "1.0" in a column of text.
+    codes = {int(c) if re.fullmatch(r"0|-?[1-9]\d*", c) else c: to for c, to in mapping.items()}
+    found = [matches(column, [c for c, to in codes.items() if to == side]) for side in (1, -1)]
+    return pd.Series(np.select(found, [1.0, -1.0], np.nan), index=column.index, name=column.name)
+
+
+def covers(mapping: Sides, column: pd.Series) -> bool:
+    """Say whether a mapping gives a value to every filled cell."""
+    return bool(apply_codes(column.dropna().drop_duplicates(), mapping).notna().all())
+
+
+def is_zero_one(column: pd.Series) -> bool:
+    """Say whether a column holds both 0 and 1, and nothing else."""
+    return is_numeric(column) and set(column.dropna().unique()) == {0, 1}
+
+
+def is_sided(column: pd.Series) -> bool:
+    """Say whether a column holds -1, and besides it only 0 and +1."""
+    return is_numeric(column) and column.min() == -1 and column.dropna().isin([-1, 0, 1]).all()
+
+
+def history_role(name: object) -> tuple[str, int] | None:
+    """Return the role and the lag that a name such as ``prev2resp`` stands for."""
+    found = re.fullmatch(r"prev([1-9][0-9]{0,3})?(resp|stim)", fold(name))
+    if found is None:
+        return None
+    return "response" if found[2] == "resp" else "stimulus", int(found[1] or 1)
+
+
+def column_codes(trials: xr.Dataset) -> dict[str, Sides]:
+    """Return the columns known to be signed, each with the mapping that made it so."""
+    return dict(json.loads(trials.attrs.get("column_codes", "{}")))
+
+
+def response_mapping(trials: xr.Dataset) -> Sides:
+    """Return the file's response codes, each with its bound: +1 upper, -1 lower."""
+    return dict(json.loads(trials.attrs.get("response_mapping", "{}")))
+
+
+def is_coded(trials: xr.Dataset) -> bool:
+    """Say whether the codes of these trials have been decided."""
+    return "column_codes" in trials.attrs or "response_mapping" in trials.attrs
+
+
+def mark_table(frame: pd.DataFrame, signed: Iterable[str] = ()) -> pd.DataFrame:
+    """Note in a table's ``attrs`` that its response, stimulus, history and ``signed`` are coded."""
+    named = {"response", "stimulus", *signed}
+    columns = [name for name in frame if name in named or history_role(name)]
+    frame.attrs[_MARK] = {name: _span(frame[name]) for name in columns if is_numeric(frame[name])}
+    return frame
+
+
+def coded_columns(frame: pd.DataFrame) -> set[str]:
+    """Return the marked columns of a table, but none that has since been given other codes."""
+    found = set()
+    for name, (low, high, zero) in frame.attrs.get(_MARK, {}).items():
+        if name in frame.columns and frame.columns.is_unique and is_numeric(frame[name]):
+            now = _span(frame[name])
+            found |= {name} if now[0] >= low and now[1] <= high and (zero or not now[2]) else set()
+    return found
+
+
+def _span(column: pd.Series) -> tuple[float, float, bool]:
+    values = column.to_numpy(dtype=float)
+    ends = np.nanmin(values, initial=-1), np.nanmax(values, initial=1)
+    return float(ends[0]), float(ends[1]), bool((values == 0).any())
+
+
+def side(trials: xr.Dataset, column: pd.Series) -> Floats:
+    """Return the side that a column of coded trials names: +1, -1, or NaN for none.
+
+    A column that the reader did not code is taken to hold signs or the file's response codes.
+    """
+    name, column = str(column.name), plain(column)
+    responses = response_mapping(trials) or PLUS_MINUS
+    candidates = [responses, ZERO_ONE] if responses.items() <= PLUS_MINUS.items() else [responses]
+    if name == "stimulus" or name in column_codes(trials):
+        candidates = [{}]
+    elif is_numeric(column) and (column < 0).any():
+        # Beside reversed -1/+1 responses, a sign could be the file's or the coded one.
+        candidates = [] if responses == MINUS_PLUS else [responses, {}]
+    for mapping in candidates:
+        if covers(mapping, column):
+            values = apply_codes(column, mapping).to_numpy()
+            return np.where(values == 0, np.nan, np.sign(values))
+    shown = ", ".join(repr(label(value)) for value in column.dropna().unique()[:6])
+    if name == "stimulus":
+        raise DdmxError(f"The stimulus must be signed, not {shown}. Read it with `stimulus_upper`.")
+    if responses == MINUS_PLUS:
+        raise DdmxError(
+            f"Column {name!r} holds {shown}, but the responses were reversed. If it has the "
+            f"file's response codes, read it with coded_like={{{name!r}: 'response'}}."
+        )
+    expected = "0/1" if is_conventional(responses) else "/".join(responses)
+    raise DdmxError(
+        f"Column {name!r} must be signed or {expected} to name a side, but holds {shown}. "
+        "Make it -1 and +1 with `recode` when reading."
+    )
