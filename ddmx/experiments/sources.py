@@ -71,10 +71,11 @@ class Data(Strict):
         filters: dict[str, Any] = {
             key: options.pop(key) for key in ("keep", "drop") if key in options
         }
-        if unused := options.keys() - {"quiet"}:
+        if unused := options.keys() - {"quiet", "levels"}:
             raise DdmxError(f"These trials are already read, so {min(unused)} cannot apply.")
         trials = ddmx.data.as_trials(self.trials)
-        return ddmx.data.select(trials, **filters) if filters else trials
+        trials = ddmx.data.select(trials, **filters) if filters else trials
+        return ddmx.data.read_trials(trials, **options) if "levels" in options else trials
 
     def _source(self, name: str, folder: Path, seed: int) -> Any:
         if self.simulate:

@@ -8,6 +8,8 @@ import pandas as pd
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from ddmx.arrays import Floats
+from ddmx.data.codes import mark_table
+from ddmx.data.levels import is_text
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.strict import Strict
 from ddmx.limits import check_limit
@@ -48,7 +50,7 @@ class Simulation(Strict):
         Subjects in each group, and trials for each subject.
     within, between
         Columns and their levels. The former are balanced and shuffled within each subject; the
-        combinations of the latter make the groups.
+        combinations of the latter make the groups. Levels that are text keep the order written.
     parameters
         A number or a `Generating` table for each parameter.
     seed
@@ -81,11 +83,12 @@ class Simulation(Strict):
         drawn = model.simulate(len(both), rng, **values)
         rt, response = (drawn[x].to_numpy().reshape(2, -1, self.trials) for x in ("rt", "response"))
         branch = _follow_choices(response, rng)
-        return design.assign(
+        table = design.assign(
             **{PREVIOUS: 2 * branch.ravel() - 1},
             rt=np.choose(branch, rt).ravel(),
             response=np.choose(branch, response).ravel(),
         )
+        return mark_table(table)
 
     def _design(self, rng: np.random.Generator) -> pd.DataFrame:
         groups, cells = _crossed(self.between), _crossed(self.within)
@@ -99,7 +102,10 @@ class Simulation(Strict):
 
 
 def _crossed(columns: dict[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(list(product(*columns.values())), columns=list(columns))
+    """Return every combination of the levels. A list of text declares their order."""
+    table = pd.DataFrame(list(product(*columns.values())), columns=list(columns))
+    orders = {name: dict.fromkeys(levels) for name, levels in columns.items() if is_text(levels)}
+    return table.astype({n: pd.CategoricalDtype(list(o), ordered=True) for n, o in orders.items()})
 
 
 def _true_values(true: Generating, design: pd.DataFrame, rng: np.random.Generator) -> Floats:

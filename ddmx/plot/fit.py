@@ -1,6 +1,6 @@
 """Observed choices and response times against a model's predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ddmx.arrays import Floats
 from ddmx.data.cells import label
+from ddmx.data.levels import levels_of
 from ddmx.errors import DdmxError
 from ddmx.plot import style
 from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
@@ -49,7 +50,9 @@ def rt_distributions(
         lower, upper = density
         ax.stairs(upper, edges, baseline=-lower, fill=True, color=colours[name], alpha=0.3, lw=0)
     if predicted is not None:
-        model = pool(predicted, columns, edges=np.linspace(0, edges[-1], 81), sign=by is None)
+        model = pool(
+            predicted, columns, edges=np.linspace(0, edges[-1], 81), sign=by is None, like=trials
+        )
         for name, density in zip(model["condition"].values, model["density"].values, strict=True):
             colour = colours.get(name, style.GREY)
             ax.plot(model["time"], density.T * RESPONSES, color=colour, lw=1.2)
@@ -83,7 +86,7 @@ def quantile_probability(
     shown = observed["n"].to_numpy() >= FEWEST_FOR_QUANTILES
     points = [_points(observed, shown)]
     if predicted is not None:
-        model = pool(predicted, columns, quantiles=quantiles)
+        model = pool(predicted, columns, quantiles=quantiles, like=trials)
         points.append(_points(model.reindex(condition=observed["condition"]), shown))
         links = np.stack([*points, np.full_like(points[0], np.nan)], axis=-1).reshape(2, -1)
         ax.plot(*links, color=style.FAINT, lw=0.8)
@@ -162,23 +165,36 @@ def _points(pooled: xr.Dataset, shown: np.ndarray) -> Floats:
 def _curves(
     ax: Axes, trials: xr.Dataset, predicted: xr.Dataset | None, x: str, by: str | None, y: str
 ) -> None:
+    sources = [trials] if predicted is None else [trials, predicted]
+    pools = [pool(source, [x, by] if by else [x], like=trials) for source in sources]
+    factor = pools[0][x].dtype.kind == "U" or levels_of(trials[x]) is not None
+    if factor:
+        ax.xaxis.update_units(_names(_in_order(pools, x)))
+    levels = _in_order(pools, by) if by else [0]
     handles: dict[object, Line2D] = {}
-    for source, is_data in ((trials, True), (predicted, False)):
-        if source is None:
-            continue
-        pooled = pool(source, [x, by] if by else [x])
+    for pooled in pools:
         if y == "rt":
             values = (pooled["mean_rt"] * pooled["probability"]).sum("response").to_numpy()
         else:
             values = pooled["probability"].sel(response=1).to_numpy()
-        at = pooled[x].to_numpy()
-        at = np.array([style.literal(text) for text in at]) if at.dtype.kind == "U" else at
+        at = _names(pooled[x].values) if factor else pooled[x].to_numpy()
         series = pooled[by].to_numpy() if by else np.zeros(len(at))
-        for i, level in enumerate(np.unique(series)):
+        for i, level in enumerate(levels):
+            is_data = pooled is pools[0]
             look = {"ls": "", "marker": style.marker(i), "ms": 4} if is_data else {"lw": 1.2}
-            chosen = series == level
-            (line,) = ax.plot(at[chosen], values[chosen], color=style.colour(i), **look)
-            handles.setdefault(level, line)
+            if (chosen := series == level).any():
+                (line,) = ax.plot(at[chosen], values[chosen], color=style.colour(i), **look)
+                handles.setdefault(level, line)
     if by:
-        labels = [f"{by}={label(level)}" for level in handles]
-        style.legend(ax, list(handles.values()), labels, handlelength=1)
+        labels = [f"{by}={label(level)}" for level in levels]
+        style.legend(ax, [handles[level] for level in levels], labels, handlelength=1)
+
+
+def _in_order(pools: list[xr.Dataset], name: str) -> list[Any]:
+    """Return the levels of a column that occur, in the declared order or else sorted."""
+    present = {level for pooled in pools for level in pooled[name].values.tolist()}
+    return [level for level in levels_of(pools[0][name]) or sorted(present) if level in present]
+
+
+def _names(levels: Iterable[Any]) -> np.ndarray:
+    return np.array([style.literal(label(level)) for level in levels])

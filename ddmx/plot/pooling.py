@@ -7,6 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats, Ints
+from ddmx.data.levels import as_factor, level_attrs, levels_of, plain
+from ddmx.data.trials import code_once, is_trial
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.design.conditions import as_array, combinations
 
@@ -21,6 +23,7 @@ def pool(
     quantiles: Sequence[float] = QUANTILES,
     edges: Floats | None = None,
     sign: bool = False,
+    like: xr.Dataset | None = None,
 ) -> xr.Dataset:
     """Summarise the answered trials of all subjects together.
 
@@ -34,6 +37,8 @@ def pool(
         The edges of the histogram of trials. A prediction keeps its own times.
     sign
         Whether only the sign of ``stimulus`` counts.
+    like
+        The observed trials, whose codes and order of levels apply to a prediction for them.
 
     Returns
     -------
@@ -43,7 +48,10 @@ def pool(
     """
     columns = [by] if isinstance(by, str) else list(by)
     predicted = "rt" not in source and "cdf" in source
-    condition, table = _conditions(source, columns, predicted, sign)
+    source = source if predicted else code_once(source, None if like is None else code_once(like))
+    condition, table = _conditions(
+        source, columns, predicted, sign, source if like is None else like
+    )
     if predicted:
         times = source["time"].to_numpy()
         n, total, quantile, density = _mix(source, condition, len(table), quantiles)
@@ -60,7 +68,10 @@ def pool(
         "density": ((*dims, "time"), density / answered[..., None]),
     }
     coords = {"condition": as_array(table.index), "response": list(RESPONSES), "time": times}
-    levels = {name: ("condition", as_array(table[name])) for name in columns}
+    levels = {
+        name: ("condition", as_array(plain(table[name])), level_attrs(table[name]))
+        for name in columns
+    }
     pooled = xr.Dataset(variables, {**coords, "quantile": list(quantiles), **levels})
     return pooled.isel(condition=n.sum(axis=1) > 0)
 
@@ -70,7 +81,7 @@ def _positive(counts: Floats) -> Floats:
 
 
 def _conditions(
-    source: xr.Dataset, columns: list[str], predicted: bool, sign: bool
+    source: xr.Dataset, columns: list[str], predicted: bool, sign: bool, like: xr.Dataset
 ) -> tuple[Ints, pd.DataFrame]:
     """Return the pooled condition of each trial or predicted condition, -1 where it has none."""
     for name in columns:
@@ -78,14 +89,17 @@ def _conditions(
             raise DdmxError(f"The prediction is not split by {name}. Pass by={columns} to predict.")
         if name not in source:
             raise unknown("column", name, source.data_vars)
-    like = source["condition"] if predicted else source["rt"].isel(repeat=0, missing_dims="ignore")
-    values = {c: source[c].variable.set_dims(dict(like.sizes)).to_numpy().ravel() for c in columns}
-    frame = pd.DataFrame(values, index=pd.RangeIndex(like.size))
+    real = source["condition"].notnull() if predicted else is_trial(source)
+    real = real.any("repeat") if "repeat" in real.dims else real
+    values = {c: source[c].variable.set_dims(dict(real.sizes)).to_numpy().ravel() for c in columns}
+    frame = pd.DataFrame(values, index=pd.RangeIndex(real.size))
     if sign and "stimulus" in frame:
         frame["stimulus"] = np.sign(frame["stimulus"])
-    known = (frame.notna() & (frame != "")).all(axis=1).to_numpy()
-    condition = np.full(like.size, -1)
-    condition[known], table = combinations(frame[known], columns)
+    known = (frame.notna() & (frame != "")).all(axis=1).to_numpy() & real.to_numpy().ravel()
+    orders = {c: levels_of(like[c] if c in like else source[c]) for c in columns}
+    frame = frame[known].assign(**{c: as_factor(frame[c][known], orders[c]) for c in columns})
+    condition = np.full(real.size, -1)
+    condition[known], table = combinations(frame, columns)
     return condition, table
 
 
