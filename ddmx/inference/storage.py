@@ -1,13 +1,30 @@
-"""Results as netCDF files."""
+"""Results as netCDF files that end in a checksum."""
 
 import os
 import uuid
+import zlib
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import xarray as xr
 
 from ddmx.errors import DdmxError
 from ddmx.inference.results import FORMAT_VERSION
+
+_MARK = "ddmx_checksum"
+"""It begins the checksum, and names an attribute that tells of it should the file's end be lost."""
+
+
+def checksum(content: bytes | memoryview) -> bytes:
+    """Return the bytes to append to ``content``. HDF5 ignores what follows its own data."""
+    return f"{_MARK} {zlib.crc32(content):08x}".encode()
+
+
+def verified(content: bytes | mmap) -> memoryview | None:
+    """Return ``content`` without its `checksum`, or None if it does not end in the right one."""
+    size = len(checksum(b""))
+    body = memoryview(content)[:-size]
+    return body if content[-size:] == checksum(body) else None
 
 
 def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
@@ -16,6 +33,7 @@ def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
         raise DdmxError(f"save takes fits or trials, and then a path; got {type(fits).__name__}.")
     tree = xr.DataTree(fits) if isinstance(fits, xr.Dataset) else fits.copy()
     tree.attrs |= {"format_version": FORMAT_VERSION, "ddmx_content": type(fits).__name__}
+    tree.attrs[_MARK] = "CRC-32, in the last bytes of the file"
     # HDF5 copes badly with a full disk, so the file is made in memory and written in one go.
     content = tree.to_netcdf(engine="h5netcdf")
     target = Path(path)
@@ -23,7 +41,7 @@ def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content, checksum(content)])
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -32,14 +50,8 @@ def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> xr.DataTree | xr.Dataset:
-    """Read what `save` wrote, wholly into memory."""
-    if not Path(path).is_file():
-        raise DdmxError(f"There is no file {str(path)!r}.")
-    try:
-        with xr.open_datatree(path, engine="h5netcdf", decode_timedelta=False) as stored:
-            tree = stored.load()
-    except (OSError, ValueError) as error:
-        raise DdmxError(f"{path} is not a ddmx result, or is damaged: {error}") from None
+    """Read what `save` wrote, wholly into memory. A damaged file raises `DdmxError`."""
+    tree = _read(Path(path))
     version = tree.attrs.get("format_version")
     if version is None:
         raise DdmxError(f"{path} was not written by ddmx.save.")
@@ -48,10 +60,37 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree | xr.Dataset:
             f"{path} has format version {version}, and this ddmx reads up to {FORMAT_VERSION}. "
             "Upgrade ddmx to open it."
         )
-    for node in tree.subtree:
-        for variable in node.variables.values():
-            variable.encoding = {}
     if tree.attrs.pop("ddmx_content", None) != "Dataset":
         return tree
     del tree.attrs["format_version"]
     return tree.to_dataset()
+
+
+def _read(path: Path) -> xr.DataTree:
+    if not path.is_file():
+        raise DdmxError(f"There is no file {str(path)!r}.")
+    # This comes first because HDF5 can hang or crash on a damaged file.
+    if _fails_checksum(path):
+        raise DdmxError(
+            f"{path} is damaged: it does not match its checksum. Restore it from a copy, or fit "
+            f"again. To change a file on purpose, write a new one without the attribute {_MARK}."
+        )
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", decode_timedelta=False) as stored:
+            tree = stored.load()
+    except (OSError, ValueError, LookupError, RuntimeError, TypeError, AttributeError) as error:
+        raise DdmxError(f"{path} is not a ddmx result, or is damaged: {error}") from None
+    tree.attrs.pop(_MARK, None)
+    for node in tree.subtree:
+        for variable in node.variables.values():
+            variable.encoding = {}
+    return tree
+
+
+def _fails_checksum(path: Path) -> bool:
+    """A file that never had a checksum passes."""
+    try:
+        with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            return verified(content) is None and content.find(_MARK.encode()) >= 0
+    except (OSError, ValueError) as error:
+        raise DdmxError(f"{path} cannot be read, or is damaged: {error}.") from None
