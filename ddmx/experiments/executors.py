@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property, lru_cache
+from io import BytesIO
 from typing import Any
 
 import cloudpickle
@@ -16,11 +18,19 @@ from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
+from ddmx.experiments.store import Keys
+from ddmx.models.imports import from_source
+from ddmx.models.libraries import is_library
+from ddmx.models.registry import plugin_models, register
 
 # Starting a worker and importing the numerical libraries in it takes two to three seconds.
 WORTH_WORKERS = 8.0
 CONNECT_SECONDS = 15
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class OtherCodeError(DdmxError):
+    """A worker declined a job, because it would run other code than the job's key stands for."""
 
 
 class Executor:
@@ -170,21 +180,42 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _pack(function: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
-    """Pickle a job together with the user's models, which a worker has never imported."""
-    from ddmx.models import get_model, list_models
+class _Pickler(cloudpickle.Pickler):
+    """Also sends the caching decorators of a plug-in file, which cloudpickle alone cannot."""
 
-    classes = {name: type(get_model(name)) for name in list_models()}
-    plugins = {name: cls for name, cls in classes.items() if not cls.__module__.startswith("ddmx.")}
-    return cloudpickle.dumps((plugins, function, args))
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, cached_property):
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED and not is_library(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return lru_cache(**options)(function)
+
+
+_CACHED: Any = type(_cached(abs, {}))
+
+
+def _pack(function: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+    """Pickle a job with its key and the user's models, which a worker has never imported."""
+    file = BytesIO()
+    _Pickler(file).dump((plugin_models(), function, args, Keys()(function, args)))
+    return file.getvalue()
 
 
 def _unpack_and_call(payload: bytes) -> Any:
-    from ddmx.models import register
-
-    plugins, function, args = cloudpickle.loads(payload)
-    for name, cls in plugins.items():
-        register(name)(cls)
+    with from_source():
+        plugins, function, args, key = cloudpickle.loads(payload)
+        for name, cls in plugins.items():
+            register(name)(cls)
+    if Keys()(function, args) != key:
+        raise OtherCodeError(
+            "A worker has another version of ddmx, of a library or of one of your modules, so its "
+            "jobs run in this process. Restart Python after editing a module, and give every "
+            "worker the same versions."
+        )
     return function(*args)
 
 

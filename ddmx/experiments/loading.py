@@ -16,9 +16,13 @@ import cloudpickle
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.strict import located
+from ddmx.models.imports import forget_edited, from_source
 
 if TYPE_CHECKING:
     from ddmx.experiments.schema import Experiment
+
+_FOLDERS: set[str] = set()
+"""The folders that were added to ``sys.path`` for the files in them."""
 
 
 def load_experiment(path: str | Path) -> "Experiment":
@@ -53,7 +57,8 @@ def load_experiment(path: str | Path) -> "Experiment":
 def load_plugin(plugin: str, folder: Path = Path()) -> None:
     """Import a ``.py`` file, relative to ``folder``, or an installed module."""
     if not plugin.endswith(".py"):
-        with _blaming(plugin):
+        forget_edited()
+        with _blaming(plugin), from_source():
             import_module(plugin)
     elif (folder / plugin).is_file():
         _import_file(folder / plugin)
@@ -68,13 +73,21 @@ def _import_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     cloudpickle.register_pickle_by_value(module)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    _search(str(path.parent))
+    forget_edited()
     linecache.checkcache(str(path))
     # The import system would reuse its bytecode after an edit within the same second.
-    with _blaming(str(path)):
+    with _blaming(str(path)), from_source():
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
+
+
+def _search(folder: str) -> None:
+    """Look for modules in ``folder`` after installed ones, and before those of earlier plug-ins."""
+    if folder in _FOLDERS or folder not in sys.path:
+        _FOLDERS.add(folder)
+        earlier = [entry for entry in sys.path if entry in _FOLDERS and entry != folder]
+        sys.path[:] = [*(entry for entry in sys.path if entry not in _FOLDERS), folder, *earlier]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Turn items into files in the output folder and blocks of the report."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -55,7 +54,7 @@ class Outputs:
         raise DdmxError(f"An analysis must yield Table, Figure or Note; got {type(item).__name__}.")
 
     def add_results(self, study: Study, stored: dict[Key, Path]) -> None:
-        """Stage all fits as one file. ``stored`` holds the file of each single fit."""
+        """Stage all fits as one file. The names of their ``stored`` files identify them."""
         study, one_data_set = study.only(list(study.fitted)), len(study.experiment.data) == 1
         groups = {
             f"{data}.{models[0]}" if index else data: (data, models)
@@ -67,8 +66,6 @@ class Outputs:
             trees = {name: study.fits(*group) for name, group in groups.items()}
             if not (one_data_set and len(trees) == 1):
                 ddmx.save(xr.DataTree(children=trees), path)
-            elif len(stored) == 1:
-                shutil.copyfile(next(iter(stored.values())), path)
             else:
                 ddmx.save(next(iter(trees.values())), path)
 

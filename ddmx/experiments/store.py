@@ -1,8 +1,8 @@
 """Finished work on disk, under a digest of everything that it depends on."""
 
 import hashlib
-import inspect
 import json
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,14 @@ from pydantic import BaseModel
 import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.folder import Folder
+from ddmx.inference.storage import checksum, verified
+from ddmx.models.fingerprint import fingerprint, named_models
+from ddmx.models.libraries import environment
+from ddmx.models.registry import plugin_models
 
 
 class Store:
-    """The results in an output folder. None is a pickle, which could run code when it is read."""
+    """The results in an output folder. Each ends in a checksum, and none is a pickle."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -27,19 +31,21 @@ class Store:
         return self._folder.private / "store" / f"{key}{suffix}"
 
     def get(self, key: str) -> Any:
-        """Return a stored result, or None if it is absent or unreadable and must be made again."""
-        table = self.path(key, ".parquet")
+        """Return a stored result, or None if it is absent or damaged and must be made again."""
+        table, other = self.path(key, ".parquet"), self.path(key)
         try:
-            if table.exists():
-                return pd.read_parquet(table)
-            return ddmx.load(self.path(key))
+            if table.exists() and (content := verified(table.read_bytes())):
+                return pd.read_parquet(BytesIO(content))
+            return ddmx.load(other) if verified(other.read_bytes()) else None
         except (OSError, ValueError):
             return None
 
     def put(self, key: str, result: object) -> None:
         """Store fits, a Dataset or a DataFrame atomically."""
         if isinstance(result, pd.DataFrame):
-            self._folder.write(self.path(key, ".parquet"), result.to_parquet)
+            content = result.to_parquet()
+            content += checksum(content)
+            self._folder.write(self.path(key, ".parquet"), lambda path: path.write_bytes(content))
         elif isinstance(result, xr.DataTree | xr.Dataset):
             self._folder.write(self.path(key), lambda path: ddmx.save(result, path))
         else:
@@ -53,10 +59,11 @@ class Keys:
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[Any, str]] = {}
+        self._models = plugin_models()
 
     def __call__(self, *parts: Any) -> str:
-        """Return the key of ``parts`` under this version of ddmx."""
-        return self._digest([ddmx.__version__, *parts])[:32]
+        """Return the key of ``parts`` under this source of ddmx and its libraries."""
+        return self._digest([ddmx.__version__, environment(), *parts])[:32]
 
     def _digest(self, value: Any) -> str:
         if id(value) not in self._seen:
@@ -69,18 +76,22 @@ class Keys:
         return self._seen[id(value)][1]
 
     def _content(self, value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float | bytes):
+        if value is None or isinstance(value, int | float | bytes):
             return value
+        if isinstance(value, str):
+            # Fits and jobs refer to models by name.
+            return [value, *map(self._digest, named_models(value, self._models))]
+        if isinstance(value, ddmx.Diffusion) or callable(value):
+            return fingerprint(value, self._models)
         if isinstance(value, np.ndarray):
             plain = value.dtype.kind in "biuf"
-            return value.tobytes() + value.dtype.str.encode() if plain else str(value.tolist())
+            layout = f"{value.dtype.str}{value.shape}".encode()
+            return value.tobytes() + layout if plain else str(value.tolist())
         return [self._digest(part) for part in _parts(value)]
 
 
 def _parts(value: Any) -> Any:
     """Return what ``value`` is made of."""
-    from ddmx.models.registry import model_fingerprint
-
     match value:
         case list() | tuple() | range():
             return value
@@ -91,36 +102,20 @@ def _parts(value: Any) -> Any:
         case xr.Variable():
             return value.dims, value.shape, value.to_numpy()
         case xr.Dataset():
-            return sorted(value.variables.items(), key=lambda item: str(item[0]))
+            # As text, because a number comes back from a file as another type.
+            attrs = sorted((k, str(v)) for k, v in value.attrs.items() if k != "format_version")
+            return sorted(value.variables.items(), key=lambda item: str(item[0])), attrs
         case xr.DataArray():
             return [value.to_dataset(name="values")]
         case xr.DataTree():
-            return sorted(
-                (node.path, node.to_dataset(), node.attrs.get("spec")) for node in value.subtree
-            )
+            return sorted((node.path, node.to_dataset()) for node in value.subtree)
         case pd.DataFrame():
             return list(value.columns), pd.util.hash_pandas_object(value).to_numpy()
         case ddmx.Spec():
             return json.dumps(value.to_dict(), sort_keys=True), value.model
-        case ddmx.Diffusion():
-            return [model_fingerprint(value)]
         case BaseModel():
             return type(value), dict(value)
-    if inspect.isfunction(value) or inspect.isclass(value):
-        return _code(value)
     raise DdmxError(
         f"A job cannot take a {type(value).__name__}. Pass a plain function, and numbers, text, "
         "arrays, tables, trials, specs or fits."
     )
-
-
-def _code(value: Any) -> list[Any]:
-    """Identify a function or class by the whole text of its file and what it has captured."""
-    captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-    try:
-        source, line = inspect.findsource(value)
-    except (OSError, TypeError):
-        import cloudpickle
-
-        return [cloudpickle.dumps(value)]
-    return [value.__qualname__, "".join(source), line, captured]

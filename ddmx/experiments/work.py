@@ -10,7 +10,8 @@ import xarray as xr
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.console import Console
-from ddmx.experiments.executors import Executor
+from ddmx.experiments.executors import Executor, OtherCodeError
+from ddmx.experiments.folder import FolderError
 from ddmx.experiments.store import Keys, Store
 from ddmx.experiments.units import Key, Unit, convergence_problem, fit_unit
 
@@ -21,6 +22,7 @@ class Work:
     def __init__(self, store: Store, executor: Executor, console: Console, seed: int) -> None:
         self._store, self._executor, self._console, self._seed = store, executor, console, seed
         self._keys = Keys()
+        self._declined = False
         self.fits: dict[Key, xr.DataTree] = {}
         self.files: dict[Key, Path] = {}
         self.problems: dict[Key, str] = {}
@@ -33,7 +35,7 @@ class Work:
         needed = {key for unit in units.values() for key in unit.needs}
         waiting = sorted(units, key=lambda key: (key not in needed, -units[key].seconds))
         queue: list[tuple[Unit, str, tuple[Any, ...]]] = []
-        running: dict[Future[Any], tuple[Unit, str]] = {}
+        running: dict[Future[Any], tuple[Unit, str, tuple[Any, ...]]] = {}
         with self._console.progress("Fitting", len(units)):
             while waiting or queue or running:
                 while ready := [key for key in waiting if self._is_ready(units[key])]:
@@ -45,7 +47,7 @@ class Work:
                 while queue and len(running) < self._executor.slots:
                     unit, key, arguments = queue.pop(0)
                     future = self._executor.submit(fit_unit, *arguments, self._executor.threads)
-                    running[future] = unit, key
+                    running[future] = unit, key, arguments
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._collect(future, *running.pop(future))
         self._executor.rest()
@@ -56,7 +58,7 @@ class Work:
         keys = [digest(function, job) for job in jobs]
         results = {key: self._store.get(key) for key in keys}
         queue = [(key, job) for key, job in zip(keys, jobs, strict=True) if results[key] is None]
-        running: dict[Future[Any], str] = {}
+        running: dict[Future[Any], tuple[str, tuple[Any, ...]]] = {}
         started, total = time.monotonic(), len(queue)
         with self._console.progress("Computing", total):
             while queue or running:
@@ -65,17 +67,37 @@ class Work:
                     self._executor.expect([pace] * len(queue))
                 while queue and len(running) < self._executor.slots:
                     key, job = queue.pop(0)
-                    running[self._executor.submit(function, *job)] = key
+                    running[self._executor.submit(function, *job)] = key, job
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    key = running.pop(future)
-                    self._store.put(key, future.result())
-                    results[key] = self._store.get(key)
+                    key, job = running.pop(future)
+                    results[key] = self._keep(key, self._result(future, function, job))
                     self._console.advance()
         return [results[key] for key in keys]
 
     def finish(self) -> None:
         """Give back the workers' memory once there is nothing more for them to do."""
         self._executor.release()
+
+    def _result(
+        self, future: Future[Any], function: Callable[..., Any], job: tuple[Any, ...]
+    ) -> Any:
+        """Return a job's result, computed here if its worker declined it."""
+        try:
+            return future.result()
+        except OtherCodeError as error:
+            if not self._declined:
+                self._console.say(str(error), "yellow")
+            self._declined = True
+        return function(*job)
+
+    def _keep(self, key: str, result: object) -> Any:
+        self._store.put(key, result)
+        if (stored := self._store.get(key)) is None:
+            raise FolderError(
+                f"A result that was just written to {self._store.path(key).parent} cannot be read "
+                "back. Check the disk, or choose another folder."
+            )
+        return stored
 
     def _is_ready(self, unit: Unit) -> bool:
         return all(key in self.fits or key in self.problems for key in unit.needs)
@@ -90,15 +112,15 @@ class Work:
         except DdmxError as error:
             self._fail(unit, error)
             return None
-        key = self._keys(*arguments, sorted(unit.trials.attrs.items()))
+        key = self._keys(*arguments)
         if (fit := self._store.get(key)) is None:
             return unit, key, arguments
         self._accept(unit, key, fit, "reused")
         return None
 
-    def _collect(self, future: Future[Any], unit: Unit, key: str) -> None:
+    def _collect(self, future: Future[Any], unit: Unit, key: str, job: tuple[Any, ...]) -> None:
         try:
-            fit = future.result()
+            fit = self._result(future, fit_unit, job)
         except Exception as error:
             self._fail(unit, error)
             return

@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 from ddmx.errors import DdmxError, unknown
 from ddmx.models.base import Diffusion
 from ddmx.models.checks import check_model
-from ddmx.models.fingerprint import model_fingerprint
+from ddmx.models.fingerprint import fingerprint
+from ddmx.models.imports import from_source
 
-__all__ = ["get_model", "list_models", "model_fingerprint", "register"]
+__all__ = ["get_model", "list_models", "model_fingerprint", "plugin_models", "register"]
 
 ModelClass = TypeVar("ModelClass", bound=type[Diffusion])
 _MODELS: dict[str, type[Diffusion]] = {}
@@ -21,7 +22,7 @@ def register(name: str) -> Callable[[ModelClass], ModelClass]:
     """Return a class decorator that checks a model and makes it available as ``name``.
 
     Running a definition again, edited or not, replaces the model. Any other use of a name that is
-    taken raises `DdmxError`, as does a model whose methods fail on arrays of typical values.
+    taken raises `DdmxError`, as does a model that would not be solved as it is written.
     """
     if not isinstance(name, str):
         raise DdmxError(f'register needs a name, as in @ddmx.register("my_model"); got {name!r}.')
@@ -55,7 +56,7 @@ def _redefines(new: type[Diffusion], old: type[Diffusion]) -> bool:
     return new.__qualname__ == old.__qualname__ and (
         new.__module__ == old.__module__
         or bool(_files(new) & _files(old))
-        or model_fingerprint(new) == model_fingerprint(old)
+        or fingerprint(new) == fingerprint(old)
     )
 
 
@@ -72,13 +73,25 @@ def list_models() -> list[str]:
     return sorted(_MODELS)
 
 
+def plugin_models() -> dict[str, type[Diffusion]]:
+    """Return the registered classes that are not part of ddmx, by name."""
+    _load_entry_points()
+    return {name: cls for name, cls in _MODELS.items() if not cls.__module__.startswith("ddmx.")}
+
+
+def model_fingerprint(model: Diffusion | type[Diffusion]) -> str:
+    """Return a digest of a model's parameters and code, with all that they use."""
+    return fingerprint(model, plugin_models())
+
+
 @cache
 def _load_entry_points() -> None:
     from importlib.metadata import entry_points
 
     for entry in entry_points(group="ddmx.models"):
         try:
-            loaded = entry.load()
+            with from_source():
+                loaded = entry.load()
             if inspect.isclass(loaded) and loaded not in _MODELS.values():
                 register(entry.name)(cast(Any, loaded))
         except Exception as error:
