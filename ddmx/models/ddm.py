@@ -35,6 +35,10 @@ class DDM(ConstantDrift):
     )
 
     def solver(self, level: int = DEFAULT) -> Solver:
+        """Return the closed form, or the general solver if a subclass changes what it assumes."""
+        from ddmx.models.variants import WithoutDriftVariability, departure
         from ddmx.solvers.wiener import WienerSolver
 
+        if change := departure(self, DDM):
+            return WithoutDriftVariability(self, super().solver(level), change)
         return WienerSolver()

@@ -1,0 +1,103 @@
+"""Call a model's methods on trial values, as the general solver would."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError, unknown
+from ddmx.models.base import Diffusion
+
+BOUNDS = ("bound", "lower_bound", "upper_bound")
+METHODS = (*BOUNDS, "drift", "diffusion")
+"""All that defines a model's dynamics."""
+TIMING = ("t0", "st0")
+"""Trials that differ only in these share one solution, so the dynamics cannot depend on them."""
+ELEMENTWISE = (
+    "Combine the arguments element by element, without max, sum, cumsum, gradient or indexing "
+    "over an array; write a peak, an integral or a derivative as a formula."
+)
+
+
+def spread_values(model: Diffusion) -> dict[str, Floats]:
+    """Return eight values of each parameter: four over its typical range, four over its bounds.
+
+    No two parameters run through their ranges in the same way, and none sits at its default.
+    """
+    values = {}
+    for index, (name, parameter) in enumerate(model.parameters.items()):
+        quarters = np.roll([0, 1, 2, 3] if index % 8 < 4 else [0, 2, 1, 3], index)
+        shares = (quarters + 0.1 + 0.8 * (0.618034 * (index + 1) % 1)) / 4
+        low, high = parameter.typical or parameter.bounds
+        usual = low + (high - low) * shares
+        low, high = parameter.bounds
+        values[name] = np.r_[usual, high - (high - low) * np.roll(shares, index // 2)]
+    return values
+
+
+def evaluate(
+    model: Diffusion, name: str, values: Mapping[str, Floats], shares: Floats, t: Floats
+) -> dict[str, Floats]:
+    """Return each method's result, and the states ``"x"``, at ``shares`` of the gap.
+
+    All arrays have three axes, the first over the parameter sets in ``values``. A result keeps
+    length 1 on an axis that the method did not use.
+    """
+    p = {
+        key: _read_only(value[:, None, None]) for key, value in values.items() if key not in TIMING
+    }
+    t = _read_only(t)
+    with np.errstate(all="ignore"):
+        found = {method: _call(model, name, method, p, t) for method in BOUNDS}
+        lower, upper = found["lower_bound"], found["upper_bound"]
+        x = found["x"] = _read_only(lower + shares * (upper - lower))
+        return found | {m: _call(model, name, m, p, x, t) for m in ("drift", "diffusion")}
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _call(
+    model: Diffusion, name: str, method: str, values: dict[str, Floats], *arrays: Floats
+) -> Floats:
+    where, p = f"{method}() of model {name!r}", SimpleNamespace(**values)
+    try:
+        result = getattr(model, method)(*arrays, p)
+        array = np.asarray(result)
+    except Exception as error:
+        raise DdmxError(f"{where} {_explain(error, p)}") from error
+    if changed := [key for key, value in vars(p).items() if value is not values.get(key)]:
+        raise DdmxError(
+            f"{where} assigns to p.{changed[0]}, which all methods share. Use a local variable."
+        )
+    if array.dtype.kind not in "biuf":
+        raise DdmxError(f"{where} must return real numbers; got {type(result).__name__}.")
+    if array.size == 1 and array.ndim <= 3:
+        return array.reshape(1, 1, 1).astype(float)
+    shape = np.broadcast(values["a"], *arrays).shape
+    if array.ndim != 3 or any(n not in (1, m) for n, m in zip(array.shape, shape, strict=True)):
+        raise DdmxError(
+            f"{where} returned shape {array.shape} for arguments that broadcast to {shape}. "
+            + ELEMENTWISE
+        )
+    return array.astype(float)
+
+
+def _explain(error: Exception, p: Any) -> str:
+    if not (isinstance(error, AttributeError) and error.obj is p):
+        return (
+            f"failed: {error!r}. Its arguments are read-only arrays of any size that broadcast: "
+            "write np.where for if, np.maximum for max, np.exp for math.exp, and p.name for a "
+            f"parameter. {ELEMENTWISE}"
+        )
+    if error.name in TIMING:
+        return (
+            f"reads p.{error.name}, but the non-decision time only shifts the finished decision, "
+            "and t counts from the decision's start. Declare a parameter of your own for a delay."
+        )
+    return f"uses an undeclared parameter. {unknown('parameter', error.name, vars(p))}"
