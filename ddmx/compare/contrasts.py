@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.compare.estimates import root_of, warn_unconverged
-from ddmx.data.cells import matches
+from ddmx.data.cells import label, matches
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.design.conditions import combinations
 from ddmx.inference.results import conditions_of, detail, model_name, settings_of
@@ -17,8 +17,9 @@ from ddmx.inference.results import conditions_of, detail, model_name, settings_o
 def contrast(
     fits: xr.DataTree, parameter: str, column: str, levels: Sequence[Any] | None = None
 ) -> xr.DataArray:
-    """Return a parameter at the higher level of a column minus that at the lower.
+    """Return a parameter at the later level of a column minus that at the earlier.
 
+    Levels come in the order that was declared for the column, or else sorted.
     The difference is averaged equally over the levels of any other columns.
 
     Parameters
@@ -33,13 +34,15 @@ def contrast(
     Returns
     -------
     xarray.DataArray
-        On (model, subject), with the coordinate ``converged``. It is 0 where the parameter does
-        not depend on the column, and NaN where the model lacks it or the subject lacks a level.
+        On (model, subject), with the coordinates ``converged`` and ``contrast``, which names its
+        direction. It is 0 where the parameter does not depend on the column, and NaN where the
+        model lacks it or the subject lacks a level.
     """
     root = root_of(fits)
     valid = [name for name in root.data_vars if f"{name}_se" in root]
     if parameter not in valid:
         raise unknown("parameter", parameter, valid)
+    levels = _pair(fits, column, levels)
     shift = _difference(root[parameter], "condition", conditions_of(fits), column, levels)
     warn_unconverged(root["converged"], "check the contrast's `converged` coordinate")
     return shift.assign_coords(converged=root["converged"]).rename(parameter)
@@ -67,6 +70,7 @@ def group_contrast(
         raise DdmxError(f"Model {name!r} has no posterior. Fit it with method='hierarchical'.")
     if parameter not in varies:
         raise unknown(f"parameter of {name}", parameter, varies)
+    levels = _pair(fits, column, levels)
     if column not in varies[parameter] or f"{parameter}_group" not in node["posterior"]:
         raise DdmxError(f"In model {name!r}, {parameter} is not estimated by {column!r}.")
     dim, table = f"{parameter}_condition", combinations(conditions_of(fits), varies[parameter])[1]
@@ -81,19 +85,29 @@ def group_contrast(
     return xr.Dataset({"draws": draws, **summary, **tails, "converged": bool(converged.all())})
 
 
+def _pair(fits: xr.DataTree, column: str, levels: Sequence[Any] | None) -> list[Any]:
+    """Return the two levels to compare, as the fits hold them."""
+    table = conditions_of(fits)
+    if column not in table:
+        error = unknown("discrete column of these fits", column, table.columns)
+        raise DdmxError(f"{error} To list a covariate's values, fit with Spec(conditions=…).")
+    present = pd.Series(pd.factorize(table[column], sort=True)[1].tolist())
+    if len(levels := present.tolist() if levels is None else levels) != 2:
+        raise DdmxError(
+            f"Choose two of the levels of {column!r}, {present.tolist()}: levels=(low, high)."
+        )
+    for level in levels:
+        if not matches(present, [level]).any():
+            raise unknown(f"level of {column}", level, present)
+    return [present[matches(present, [level])].iloc[0] for level in levels]
+
+
 def _difference(
-    values: xr.DataArray, dim: str, table: pd.DataFrame, column: str, levels: Sequence[Any] | None
+    values: xr.DataArray, dim: str, table: pd.DataFrame, column: str, levels: Sequence[Any]
 ) -> xr.DataArray:
     """Subtract along ``dim``, whose conditions are the rows of ``table``."""
-    if column not in table:
-        raise unknown("discrete column of these fits", column, table.columns)
-    present = sorted(table[column].unique().tolist())
-    if len(levels := present if levels is None else levels) != 2:
-        raise DdmxError(f"Choose two of the levels of {column!r}, {present}: levels=(low, high).")
-    rows = [np.flatnonzero(matches(table[column], [level])) for level in levels]
-    for level, found in zip(levels, rows, strict=True):
-        if not found.size:
-            raise unknown(f"level of {column}", level, present)
+    rows = [np.flatnonzero(table[column] == level) for level in levels]
+    values = values.assign_coords(contrast=f"{column}: {label(levels[1])} - {label(levels[0])}")
     values = values.drop_vars([name for name in values.coords if dim in values[name].dims])
     rest = [tuple(row) for row in table.drop(columns=column).to_numpy()]
     partner = {rest[row]: row for row in rows[0]}

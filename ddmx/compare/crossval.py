@@ -1,22 +1,19 @@
 """K-fold cross-validation of maximum-likelihood fits, within subjects."""
 
-from copy import copy
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
-from ddmx.arrays import Bools, Floats, Ints
+from ddmx.arrays import Bools, Ints
 from ddmx.compare.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.compare.jobs import Mapper, check_count, run_jobs
 from ddmx.errors import DdmxError
 from ddmx.inference.design.conditions import group_rows
 from ddmx.inference.design.design import Design
+from ddmx.inference.design.terms import determined
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.parallel import Workers
 from ddmx.inference.point import fit_point
-from ddmx.inference.restore import restore
+from ddmx.inference.restore import FittedModel
 from ddmx.solvers.contract import FINE
 
 NEVER_HELD_OUT = -1
@@ -62,7 +59,8 @@ def cross_validate(
     advice = "Use loo for hierarchical fits, or fit with method='mle'."
     names = comparable_models(fits, baseline, "mle", advice)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
-    designs = [restore(fits, name)[0] for name in names]
+    models = [FittedModel.of(fits, name) for name in names]
+    designs = [fitted.design for fitted in models]
     if folds > (most := designs[0].n_trials.max()):
         raise DdmxError(f"No subject has more than {most} trials, so use at most {most} folds.")
     fold = assign_folds(designs, folds, seed)
@@ -70,17 +68,17 @@ def cross_validate(
     done = iter(run_jobs(_score_fold, jobs, n_jobs, mapper))
 
     parts = []
-    for design in designs:
+    for fitted in models:
         scores, unconverged = np.full(len(fold), np.nan), 0
         for k, one in zip(range(folds), done, strict=False):
             scores[fold == k] = one["loglik"].values
             unconverged += int(one["n_unconverged"])
-        parts.append(on_trials(fits, design, elpd_trial=scores).assign(n_unconverged=unconverged))
+        parts.append(on_trials(fitted, elpd_trial=scores).assign(n_unconverged=unconverged))
     table = compare_scores(along(parts, "model", names), baseline)
     table["n_unscored"] = len(fold) - table["n_trials"]
     table["n_impossible"] = (table["elpd_trial"] == -np.inf).sum(["subject", "trial"])
     table["reliable"] = table["n_unconverged"] + table["n_impossible"] == 0
-    return table.merge(on_trials(fits, designs[0], fold=fold))
+    return table.merge(on_trials(models[0], fold=fold))
 
 
 def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
@@ -95,48 +93,21 @@ def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
     fold = np.empty(len(subject), dtype=np.int64)
     fold[order] = np.arange(len(subject)) % folds
     for design in designs:
-        for term in design.terms.values():
-            matrix = np.ones((len(fold), 1)) if term.matrix is None else term.matrix / term.scale
-            edges = np.cumsum(design.n_trials)[: 0 if term.role.shared else -1]
+        for name, term in design.terms.items():
+            matrix = np.ones((len(fold), 1)) if term.matrix is None else term.matrix
+            shared = getattr(design.spec.roles[name], "shared", False)
+            edges = np.cumsum(design.n_trials)[: 0 if shared else -1]
             for rows, own in zip(np.split(matrix, edges), np.split(fold, edges), strict=True):
                 for k in range(folds):
-                    own[_unpredictable(rows, own == k)] = NEVER_HELD_OUT
+                    held = np.flatnonzero(own == k)
+                    own[held[~determined(rows[own != k], rows[held])]] = NEVER_HELD_OUT
     return fold
-
-
-def _unpredictable(matrix: Floats, held: Bools) -> Bools:
-    """Mark the held-out rows that are no combination of the other rows."""
-    training = matrix[~held]
-    size, direction = np.linalg.eigh(training.T @ training)
-    unseen = direction[:, size <= 1e-9 * size[-1]]
-    return held & (np.abs(matrix @ unseen) > 1e-4).any(axis=1)
 
 
 def _score_fold(fits: xr.DataTree, model: str, held: Bools, seed: int) -> xr.Dataset:
     """Fit a model without some trials, and return their log-likelihoods."""
-    design = restore(fits, model)[0]
-    fitted = fit_point(_restricted(design, ~held), False, seed, Workers())
-    scores = Likelihood.of_trials(design).at(FINE).by_trial(fitted.detail["coef"].to_numpy())
+    design = FittedModel.of(fits, model).design
+    fitted = fit_point(design.take(~held), seed, Workers())
+    scores = Likelihood.of_trials(design).at(FINE).by_trial(fitted.detail["solution"].to_numpy())
     failed = design.usable & ~fitted.variables["converged"]
     return xr.Dataset({"loglik": ("row", scores[held]), "n_unconverged": failed.sum()})
-
-
-def _restricted(design: Design, keep: Bools) -> Design:
-    """Return a design on some of its trials, with coefficients that mean what they did.
-
-    A design built afresh would centre and scale covariates differently. The kept trials must
-    determine the same coefficients as all trials do.
-    """
-    part, observed = copy(design), design.observed
-    arrays: dict[str, Any] = {
-        name: value[keep] for name, value in vars(observed).items() if isinstance(value, np.ndarray)
-    }
-    part.observed = replace(observed, frame=observed.frame[keep].reset_index(drop=True), **arrays)
-    part.n_trials = np.bincount(part.observed.subject, minlength=len(design.subjects))
-    part.condition = design.condition[keep]
-    part.given = {name: given[keep] for name, given in design.given.items()}
-    part.terms = {
-        name: term if term.matrix is None else replace(term, matrix=term.matrix[keep])
-        for name, term in design.terms.items()
-    }
-    return part

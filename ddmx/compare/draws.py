@@ -1,7 +1,6 @@
 """The log-likelihood of every trial under every posterior draw, a block of trials at a time."""
 
 from collections.abc import Iterable, Iterator
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import xarray as xr
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import UnresolvedError, unknown
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.restore import coefficient_draws, restore
+from ddmx.inference.restore import FittedModel
 from ddmx.inference.results import detail
 from ddmx.limits import check_limit
 
@@ -22,9 +21,10 @@ class PointwiseDraws:
     """A hierarchical fit's pointwise log-likelihood, in blocks of up to `BLOCK_VALUES` numbers."""
 
     def __init__(self, fits: xr.DataTree, model: str | None) -> None:
-        draws = coefficient_draws(fits, model)
+        self.fitted = FittedModel.of(fits, model)
+        draws = self.fitted.draws
         self.shape, self.coefs = draws.shape[:2], draws.reshape(-1, *draws.shape[2:])
-        self.design = restore(fits, model)[0]
+        self.design = self.fitted.design
         self._likelihood = Likelihood.of_trials(self.design)
         self._per_second = self.design.observed.per_second
 
@@ -38,7 +38,7 @@ class PointwiseDraws:
 
     def evaluate(self, subject: int, begin: int, end: int) -> tuple[Ints, Floats]:
         """Return a block's rows of the design's frame, and its log-likelihood by (row, draw)."""
-        part = self._restricted(begin, end)
+        part = self._likelihood.restricted(begin, end)
         assert part.order is not None
         rows, out = part.order[begin:end], np.empty((end - begin, len(self.coefs)))
         step = max(1, _CELLS_AT_ONCE // len(part.layout.sign))
@@ -53,21 +53,6 @@ class PointwiseDraws:
             )
         out += self._per_second[rows, None]
         return rows, out
-
-    def _restricted(self, begin: int, end: int) -> Likelihood:
-        """Return the likelihood of a range of observations, as that of a lone subject."""
-        part, layout = copy(self._likelihood), self._likelihood.layout
-        cells = slice(
-            np.searchsorted(layout.end, begin, "right"), np.searchsorted(layout.begin, end)
-        )
-        part.layout = layout._replace(
-            matrix=np.ascontiguousarray(layout.matrix[:, cells]),
-            sign=layout.sign[cells],
-            start=np.array([0, cells.stop - cells.start], dtype=np.int64),
-            begin=layout.begin[cells].clip(begin, end),
-            end=layout.end[cells].clip(begin, end),
-        )
-        return part
 
 
 def to_arviz(
@@ -117,7 +102,7 @@ def to_arviz(
             **{name: groups["posterior"][name].values for name in ("chain", "draw")},
             "observation": kept,
             "subject_id": ("observation", fits["subject"].to_numpy()[observed.subject[kept]]),
-            "trial_index": ("observation", observed.frame["trial"].to_numpy()[kept]),
+            "trial_index": ("observation", observed.position[kept]),
         },
     )
     return xr.DataTree.from_dict(groups)

@@ -8,8 +8,8 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.compare.estimates import comparable
 from ddmx.errors import DdmxError
-from ddmx.inference.design.design import Design
-from ddmx.inference.results import model_name, model_names, trials_of
+from ddmx.inference.restore import FittedModel
+from ddmx.inference.results import model_name, model_names
 
 
 def comparable_models(
@@ -24,15 +24,10 @@ def comparable_models(
     return names
 
 
-def on_trials(fits: xr.DataTree, design: Design, **by_row: np.ndarray) -> xr.Dataset:
-    """Place values for the rows of a design's frame on (subject, trial), with NaN elsewhere."""
-    rt = trials_of(fits)["rt"]
-    where = design.observed.subject, design.observed.frame["trial"].to_numpy()
-    placed = {name: np.full(rt.shape, np.nan) for name in by_row}
-    for name, values in by_row.items():
-        placed[name][where] = values
-    variables = {name: (("subject", "trial"), values) for name, values in placed.items()}
-    return xr.Dataset(variables, {"subject": rt["subject"].values})
+def on_trials(fitted: FittedModel, **by_row: np.ndarray) -> xr.Dataset:
+    """Place values for the scored trials on (subject, trial), with NaN elsewhere."""
+    variables = {name: fitted.on_trials(values).variable for name, values in by_row.items()}
+    return xr.Dataset(variables, {"subject": fitted.trials["subject"].values})
 
 
 def along(parts: Sequence[xr.Dataset], dim: str, labels: Sequence[object]) -> xr.Dataset:

@@ -98,7 +98,7 @@ def _score(fits: xr.DataTree, model: str, smooth: bool, threads: int) -> xr.Data
 
     Workers(threads).map(run, list(pointwise.blocks(range(len(design.subjects)))))
     threshold = min(1 - 1 / np.log10(draws), 0.7) if smooth else _MOST_VARIANCE
-    by_trial = on_trials(fits, design, **dict(zip(names, results, strict=True)))
+    by_trial = on_trials(pointwise.fitted, **dict(zip(names, results, strict=True)))
     return by_trial.assign(threshold=threshold)
 
 

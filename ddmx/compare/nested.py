@@ -9,9 +9,10 @@ import xarray as xr
 from scipy.special import chdtrc
 
 from ddmx.compare.estimates import comparable, warn_unconverged
-from ddmx.data import to_frame
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.design.formulas import design_matrix
+from ddmx.inference.design.formulas import Formula
+from ddmx.inference.design.observed import Rules, trial_table
+from ddmx.inference.design.ranges import choose_link
 from ddmx.inference.results import settings_of, spec_of, trials_of
 from ddmx.inference.spec import Free, Spec
 
@@ -98,7 +99,7 @@ def require_nested(
     if small.model.name != large.model.name:
         faults = ["model"]
     else:
-        frame = to_frame(trials, [*small.columns, *large.columns])
+        frame = trial_table(trials, [*small.columns, *large.columns], Rules.learn(large, trials))
         frame = frame.dropna(subset=[*small.columns, *large.columns])
         faults += [name for name in small.roles if not _contains(large, small, name, frame)]
     if faults:
@@ -140,9 +141,17 @@ def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
         return False
     if isinstance(narrow, Free) and wide.shared and not narrow.shared:
         return False
-    if narrow == 0 and large.declared[name].valid == (-np.inf, np.inf):
+    if narrow == 0 and choose_link(large, name, False).name == "identity":
         return True
     basis, target = (_matrix(spec, name, frame) for spec in (large, small))
+    if isinstance(narrow, Free) and choose_link(large, name, False) != choose_link(
+        small, name, False
+    ):
+        # On another link, only a value for each cell is sure to be within reach.
+        cell = np.unique(target, axis=0, return_inverse=True)[1].ravel()
+        if cell.max() >= basis.shape[1]:
+            return False
+        target = np.eye(cell.max() + 1)[cell]
     residual = target - basis @ np.linalg.lstsq(basis, target)[0]
     return bool(np.abs(residual).max() <= 1e-8 * np.abs(target).max())
 
@@ -150,5 +159,6 @@ def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
 def _matrix(spec: Spec, name: str, frame: pd.DataFrame) -> np.ndarray:
     role = spec.roles[name]
     if isinstance(role, Free) and spec.columns_of(name):
-        return design_matrix(role.formula, frame)[0]
+        formula = Formula.learn(role.formula, frame)
+        return formula.matrix(formula.variables(frame))[0]
     return np.ones((len(frame), 1))

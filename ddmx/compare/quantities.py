@@ -6,27 +6,25 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.design.conditions import combinations
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.conditions import combinations, positions
 from ddmx.inference.design.natural import Natural
-from ddmx.inference.restore import coefficient_draws
-from ddmx.inference.results import detail
+from ddmx.inference.restore import FittedModel
+from ddmx.inference.results import conditions_of, detail
 
 _Z95 = 1.959963984540054
 _TAILS = (0.025, 0.975)
 
 
-def truth_and_estimates(design: Design, coefs: Floats, refit: xr.DataTree) -> xr.Dataset:
+def truth_and_estimates(source: FittedModel, coefs: Floats, refit: xr.DataTree) -> xr.Dataset:
     """Return ``true``, ``estimate``, ``lower`` and ``upper`` on (subject, quantity).
 
     What all subjects share is given for the first of them only, so that it counts once.
     """
-    found = [*_levels(design, coefs, refit), *_slopes(design, coefs, refit)]
+    found = [*_levels(source, coefs, refit), *_slopes(source, coefs, refit)]
     table = np.stack([values for *_, values in found], axis=-1)
-    simulated = design.usable & np.isfinite(coefs).all(axis=1)
-    table[:, ~simulated] = np.nan
+    table[:, ~source.estimated] = np.nan
     for column, (_, parameter, _) in enumerate(found):
-        if design.terms[parameter].role.shared:
+        if getattr(source.design.spec.roles[parameter], "shared", False):
             table[:, np.cumsum(~np.isnan(table[0, :, column])) > 1, column] = np.nan
     names, dims = ("true", "estimate", "lower", "upper"), ("subject", "quantity")
     coords = {
@@ -37,12 +35,14 @@ def truth_and_estimates(design: Design, coefs: Floats, refit: xr.DataTree) -> xr
     return xr.Dataset({n: (dims, values) for n, values in zip(names, table, strict=True)}, coords)
 
 
-def _levels(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple[str, str, Floats]]:
+def _levels(
+    source: FittedModel, coefs: Floats, refit: xr.DataTree
+) -> Iterator[tuple[str, str, Floats]]:
     """Yield each parameter at each of its levels, and the shift if there are two levels."""
-    natural = Natural(design)
+    design, natural = source.design, Natural(source.design)
     truth = natural(coefs, np.arange(len(coefs)))
     root = refit.to_dataset(inherit=False).isel(model=0)
-    root = root.reindex(condition=design.conditions.index.to_numpy(str))
+    place = positions(design.conditions, conditions_of(refit))
     for row, name in enumerate(design.spec.roles):
         if name not in design.terms:
             continue
@@ -51,14 +51,17 @@ def _levels(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple
             combinations(design.conditions, columns)[1].index,
             natural.levels(columns)[1],
         )
-        true = np.where(natural.present[name], truth[row], np.nan)
-        fitted = [root[name + suffix].values for suffix in ("", "_lower", "_upper")]
+        true = np.where(natural.present(name, source.sampled), truth[row], np.nan)
+        fitted = [
+            np.where(place < 0, np.nan, root[name + suffix].values[:, place])
+            for suffix in ("", "_lower", "_upper")
+        ]
         values = np.array([true, *fitted])[:, :, example]
         for level, label in enumerate(labels):
             yield f"{name}[{label}]" if columns else name, name, values[:, :, level]
         if len(columns) == 1 and len(labels) == 2 and not natural.is_between(columns[0]):
             shift = values[:, :, 1] - values[:, :, 0]
-            shift[2:] = _shift_interval(refit, name) if design.sampled else np.nan
+            shift[2:] = _shift_interval(refit, name) if source.sampled else np.nan
             yield f"{name} shift with {columns[0]}", name, shift
 
 
@@ -67,16 +70,18 @@ def _shift_interval(refit: xr.DataTree, name: str) -> Floats:
     return np.quantile(draws[..., 1] - draws[..., 0], _TAILS, axis=(0, 1))
 
 
-def _slopes(design: Design, coefs: Floats, refit: xr.DataTree) -> Iterator[tuple[str, str, Floats]]:
+def _slopes(
+    source: FittedModel, coefs: Floats, refit: xr.DataTree
+) -> Iterator[tuple[str, str, Floats]]:
     """Yield, on the link scale, the effects in each formula that has a continuous covariate."""
-    node = detail(refit)
+    design, node = source.design, detail(refit)
     estimate, se = node["coef"].to_numpy(), node["coef_se"].to_numpy()
-    if design.sampled:
-        limits = np.quantile(coefficient_draws(refit), _TAILS, axis=(0, 1))
+    if source.sampled:
+        limits = np.quantile(node["posterior"]["coef"], _TAILS, axis=(0, 1))
     else:
         limits = np.array([estimate - _Z95 * se, estimate + _Z95 * se])
-    values = np.array([np.where(design.own | design.shared, coefs, np.nan), estimate, *limits])
-    for name, term in design.terms.items():
-        if set(design.spec.columns_of(name)) - set(design.discrete):
-            for k in range(term.baseline, len(term.names)):
-                yield term.names[k], name, values[:, :, design.span(name).start + k]
+    values = np.array([np.where(node.get("estimated", True), coefs, np.nan), estimate, *limits])
+    for name in filter(design.covariates_of, design.terms):
+        for k in range(len(design.names))[design.span(name)]:
+            if design.names[k] != name:
+                yield design.names[k], name, values[:, :, k]

@@ -15,6 +15,7 @@ from ddmx.compare.leave_one_out import loo, waic
 from ddmx.compare.quantities import truth_and_estimates
 from ddmx.compare.refits import Replicate
 from ddmx.errors import DdmxError, unknown
+from ddmx.inference.restore import FittedModel
 from ddmx.inference.results import combine, model_name, model_names, spec_of
 from ddmx.inference.spec import Free
 
@@ -72,8 +73,8 @@ def _recover(
     fits: xr.DataTree, model: str, seed: int, repeat: int, options: dict[str, Any]
 ) -> xr.Dataset:
     replicate = Replicate.draw(fits, model, seed, repeat)
-    refit = replicate.refit(fits, model, options)
-    table = truth_and_estimates(replicate.design, replicate.coefs, refit)
+    refit = replicate.source.refit(replicate.trials, replicate.seed, **options)
+    table = truth_and_estimates(replicate.source, replicate.coefs, refit)
     return table.assign(converged=("subject", refit["converged"].to_numpy()[0]))
 
 
@@ -186,14 +187,17 @@ def _compete(
 ) -> xr.Dataset:
     """Simulate one study, and return every model's scores on it."""
     replicate, names = Replicate.draw(fits, generating, seed, repeat), model_names(fits)
-    refits = combine(replicate.refit(fits, name, options) for name in names)
+    refits = combine(
+        FittedModel.of(fits, name).refit(replicate.trials, replicate.seed, **options)
+        for name in names
+    )
     converged = refits["converged"].to_numpy()
     scores = [_scores(refits, name, np.all(converged, axis=0)) for name in criteria]
     variables = {
         "score": (("criterion", "selected", "subject"), np.array([each for each, _ in scores])),
         "group_score": (("criterion", "selected"), np.array([total for _, total in scores])),
         "converged": (("selected", "subject"), converged),
-        "simulated": ("subject", replicate.subjects),
+        "simulated": ("subject", replicate.source.estimated),
     }
     coords = {"criterion": criteria, "selected": names, "subject": fits["subject"].values}
     return xr.Dataset(variables, coords)

@@ -17,7 +17,7 @@ from ddmx.report.items import Item, Note, Table
 from ddmx.report.methods import DataRecord, FitRecord, listed, methods_paragraph
 
 DIAGNOSTICS = ("rhat", "ess", "divergences")
-OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")
+OPTIONS = ("coding", "outlier_window", "rt_resolution", "rt_range", "deadline")
 
 
 def count_trials(trials: xr.Dataset) -> int:

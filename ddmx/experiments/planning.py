@@ -8,6 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 import ddmx.data
+from ddmx.data.cutoffs import Cutoffs
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis
 from ddmx.experiments.loading import load_experiment
@@ -63,7 +64,7 @@ def _units(experiment: Experiment, data_sets: dict[str, xr.Dataset]) -> dict[Key
     for data, trials in data_sets.items():
         declared = list(_declared_units(experiment, data, trials))
         for unit in declared:
-            unit = units[data, unit.model] = replace(unit, require=_required(unit, declared))
+            unit = units[data, unit.model] = _beside_rivals(unit, declared)
             with located(f"models.{unit}"):
                 unit.description  # noqa: B018
     return units
@@ -79,17 +80,20 @@ def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> It
             rules = declared.keep, declared.drop
             if repr(rules) not in filtered:
                 selected = ddmx.data.select(trials, *rules)
-                same = ddmx.data.exclusions(selected) == ddmx.data.exclusions(trials)
+                same = all(record(selected) == record(trials) for record in (ddmx.data.exclusions, Cutoffs.of))
                 filtered[repr(rules)] = trials if same else selected
             unit = Unit(data, model, declared, filtered[repr(rules)])
             unit.incomplete_columns  # noqa: B018
         yield unit
 
 
-def _required(unit: Unit, units: list[Unit]) -> tuple[str, ...]:
+def _beside_rivals(unit: Unit, units: list[Unit]) -> Unit:
+    """Return a unit that is fitted as in one call of `ddmx.fit` with all that it may be set against."""
     method = unit.estimator.method
     rivals = [u for u in units if u.trials is unit.trials and u.estimator.method == method]
-    return tuple(sorted({column for rival in rivals for column in rival.incomplete_columns}))
+    require = {column for rival in rivals for column in rival.incomplete_columns}
+    bin_by = {column for rival in rivals for column in rival.spec().columns if method == "gsquare"}
+    return replace(unit, require=tuple(sorted(require)), bin_by=tuple(sorted(bin_by)))
 
 
 def _in_stages(

@@ -106,8 +106,8 @@ class Study:
         """Return ``[function(*job) for job in jobs]``, computed in parallel and stored.
 
         ``function`` must depend on its arguments alone (pass it a seed), keep to one core, and
-        return a DataFrame, a Dataset or fits. A job is repeated only when its arguments or the
-        file that defines ``function`` change.
+        return a DataFrame, a Dataset or fits. A job is repeated only when its arguments, or any
+        code that it uses, change.
         """
         if self.work is None:
             raise DdmxError("map() is for run(); check() should be quick.")

@@ -23,7 +23,8 @@ class Unit:
     """A model as resolved for a data set, and the trials that pass its row filter.
 
     ``require`` names the columns with gaps that it or its rivals use. A trial that lacks one is
-    left out of all those fits, as in one call of `ddmx.fit`, so that they can be compared.
+    left out of all those fits, as in one call of `ddmx.fit`, so that they can be compared. For
+    the same reason, G² bins are formed within all their columns, ``bin_by``.
     """
 
     data: str
@@ -31,6 +32,7 @@ class Unit:
     declared: Model
     trials: xr.Dataset
     require: tuple[str, ...] = ()
+    bin_by: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.model} on {self.data}"
@@ -41,7 +43,11 @@ class Unit:
 
     def options(self, seed: int) -> dict[str, Any]:
         """Return the keyword arguments of `ddmx.fit`."""
-        return self.estimator.options | {"seed": seed, "require": self.require}
+        return self.estimator.options | {
+            "seed": seed,
+            "require": self.require,
+            "bin_by": self.bin_by,
+        }
 
     @cached_property
     def staged(self) -> dict[str, tuple[Key, str]]:
@@ -86,7 +92,7 @@ class Unit:
         """Each parameter's role, formula, bounds and prior, checked against the trials."""
         from ddmx.inference.describe import describe
 
-        table = describe(self.spec(), self.trials, self.estimator.method, self.require)
+        table = describe(self.spec(), self.trials, self.estimator.method, self.require, self.bin_by)
         for name, ((data, model), parameter) in self.staged.items():
             row = table["parameter"] == name
             table.loc[row, table.columns.difference(["parameter"])] = ""
@@ -97,7 +103,7 @@ class Unit:
     def seconds(self) -> float:
         """A rough guess at its time on one core, to order the work and to decide on workers."""
         per_trial = {"mle": 1e-5, "gsquare": 1e-4, "hierarchical": 3e-4}[self.estimator.method]
-        closed_form = type(self.spec().model).solver is not ddmx.Diffusion.solver
+        closed_form = self.spec().model.solver().exact
         trials = self.trials["rt"].size
         return per_trial * (trials if closed_form else 3e4 * self.trials.sizes["subject"])
 

@@ -3,7 +3,7 @@
 import json
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -15,9 +15,13 @@ import ddmx
 from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.design import Design
+from ddmx.inference.design.encoding import Encoding
+from ddmx.inference.design.observed import Rules, observe
+from ddmx.inference.design.slips import lone_levels, refuse_outcomes, refuse_slips
+from ddmx.inference.design.space import Space
 from ddmx.inference.parallel import Workers, count_cores
 from ddmx.inference.point import fit_point
-from ddmx.inference.results import RESERVED, SUFFIXES, Fitted, gather
+from ddmx.inference.results import Fitted, gather
 from ddmx.inference.spec import Spec
 
 METHODS = ("mle", "gsquare", "hierarchical")
@@ -33,6 +37,7 @@ def fit(
     n_jobs: int | None = None,
     progress: bool | None = None,
     require: Iterable[str] = (),
+    bin_by: Iterable[str] = (),
     **options: Any,
 ) -> xr.DataTree:
     """Fit one or more specs to trials.
@@ -54,6 +59,9 @@ def fit(
     require
         Columns that a trial must have. Those of all ``specs`` are always required, so that every
         model is fitted to the same trials.
+    bin_by
+        For G², further columns within whose values the bins are formed. Those of all ``specs``
+        always are, so that every model has the same bins.
     **options
         ``chains``, ``draws`` and ``tune``, for a hierarchical fit.
 
@@ -62,20 +70,37 @@ def fit(
     xarray.DataTree
         Estimates on (model, subject, condition) in the root, and details under ``models``.
     """
-    from threadpoolctl import threadpool_limits
-
     _check_options(method, seed, options)
-    named, trials, threads = _named(specs), as_trials(trials), count_cores(n_jobs)
-    required = sorted({*require, *(column for spec in named.values() for column in spec.columns)})
+    named, trials = _named(specs), as_trials(trials)
+    binned = sorted({*_names(bin_by), *(c for spec in named.values() for c in spec.columns)})
+    required = sorted({*_names(require), *binned})
     designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
+    for design in designs.values() if len(designs) > 1 else ():
+        Space(design, method == "hierarchical")  # refuse any of them before fitting the first
+    _warn_of_designs(designs)
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-    _warn_of_left_out(designs)
-    fitted = {}
+    return fit_designs(trials, designs, method, seed, n_jobs, progress, binned, options)
+
+
+def fit_designs(
+    trials: xr.Dataset,
+    designs: Mapping[str, Design],
+    method: str,
+    seed: int,
+    n_jobs: int | None,
+    progress: bool,
+    bin_by: Sequence[str],
+    options: Mapping[str, Any],
+) -> xr.DataTree:
+    """Fit designs of the same trials, and gather their results."""
+    from threadpoolctl import threadpool_limits
+
+    fitted, threads = {}, count_cores(n_jobs)
     with threadpool_limits(1):
         for name, design in designs.items():
             workers = Workers(threads, f"Fitting {name}" if progress else None)
-            fitted[name] = _fit_one(design, method, int(seed), workers, options)
+            fitted[name] = _fit_one(design, method, int(seed), workers, bin_by, options)
             _warn(name, design, fitted[name])
     provenance = {"seed": int(seed), "data_hash": data_hash(trials), "versions": _versions()}
     return gather(trials, fitted, json.dumps(provenance))
@@ -84,28 +109,29 @@ def fit(
 def build_design(
     spec: Spec, trials: xr.Dataset, method: str, require: Iterable[str] = ()
 ) -> Design:
-    """Lay a spec over trials, checking that its results can be labelled."""
+    """Learn a spec's encoding from the trials to be fitted, refusing what cannot be meant."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    design = Design(spec, trials, method == "hierarchical", require)
-    if not design.names and design.sampled:
+    observed = observe(spec, trials, Rules.learn(spec, trials, require), None)
+    refuse_outcomes(spec, observed)
+    design = Design(spec, Encoding.learn(spec, observed, method == "hierarchical"), observed)
+    refuse_slips(design)
+    if not design.names and method == "hierarchical":
         raise DdmxError("Every parameter is fixed, so there is nothing to sample. Free one.")
-    taken = {*RESERVED, "subject", *(name + suffix for name in spec.roles for suffix in SUFFIXES)}
-    for column in spec.columns:
-        if column in ("rt", "omitted"):
-            raise DdmxError(
-                f"A parameter cannot depend on {column}, which the model is to predict."
-            )
-        if column in design.discrete and (column in taken or "/" in column):
-            raise DdmxError(f"The results cannot have a column called {column!r}. Rename it.")
     return design
+
+
+def _names(columns: Iterable[str]) -> Iterable[str]:
+    return [columns] if isinstance(columns, str) else columns
 
 
 def _check_options(method: str, seed: int, options: Mapping[str, Any]) -> None:
     for name in options:
         if name not in _SAMPLER_OPTIONS:
             raise unknown(
-                "option", name, ["seed", "n_jobs", "progress", "require", *_SAMPLER_OPTIONS]
+                "option",
+                name,
+                ["seed", "n_jobs", "progress", "require", "bin_by", *_SAMPLER_OPTIONS],
             )
         if method in METHODS[:2] and options[name] is not None:
             raise DdmxError(f"{name} applies only to method='hierarchical'.")
@@ -125,7 +151,12 @@ def _named(specs: Mapping[str, Spec | str] | Spec | str) -> dict[str, Spec]:
 
 
 def _fit_one(
-    design: Design, method: str, seed: int, workers: Workers, options: Mapping[str, Any]
+    design: Design,
+    method: str,
+    seed: int,
+    workers: Workers,
+    bin_by: Sequence[str],
+    options: Mapping[str, Any],
 ) -> Fitted:
     settings: dict[str, Any] = {}
     if method == "hierarchical":
@@ -133,12 +164,13 @@ def _fit_one(
 
         fitted, settings = fit_hierarchical(design, seed, workers, **options)
     else:
-        fitted = fit_point(design, method == "gsquare", seed, workers)
+        settings = {"bin_by": list(bin_by)} if method == "gsquare" else {}
+        fitted = fit_point(design, seed, workers, settings.get("bin_by"))
     settings |= {
         "method": method,
         "seed": seed,
         **design.options,
-        "require": design.require,
+        "require": design.observed.rules.require,
         "discrete": design.discrete,
         "varies_with": {name: design.depends_on(name) for name in design.spec.roles},
     }
@@ -146,28 +178,36 @@ def _fit_one(
     fitted.detail.attrs = {
         "spec": json.dumps(design.spec.to_dict()),
         "settings": json.dumps(settings),
+        "encoding": design.encoding.to_json(),
     }
     return fitted
 
 
-def _warn_of_left_out(designs: Mapping[str, Design]) -> None:
+def _warn_of_designs(designs: Mapping[str, Design]) -> None:
     names: dict[str, list[str]] = {}
     for name, design in designs.items():
         if counts := "; ".join(f"{n} {why}" for why, n in design.observed.left_out.items()):
             names.setdefault(counts, []).append(name)
+        for factor in lone_levels(design):
+            message = (
+                f"{factor} has one level in these trials, so {name} estimates no effect of it."
+            )
+            warnings.warn(message, FitWarning, stacklevel=3)
     for counts, alike in names.items():
         message = f"Fitting {', '.join(alike)} leaves trials out: {counts}."
         warnings.warn(message, FitWarning, stacklevel=3)
 
 
 def _warn(name: str, design: Design, fitted: Fitted) -> None:
+    for message in fitted.warnings:
+        warnings.warn(f"In the fit of {name}, {message}.", FitWarning, stacklevel=4)
     if (failed := ~fitted.variables["converged"]).any():
         first = int(failed.argmax())
         warnings.warn(
             f"{name} did not converge for {failed.sum()} of {failed.size} subjects. Subject "
             f"{design.subjects[first]}: {fitted.variables['status'][first]}. See fits['status'].",
             FitWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -62,7 +62,8 @@ def hop_over_valleys(search: Search, at: Climb, subjects: Ints, free: Bools) -> 
         if not rows.size:
             continue
         held = free[rows] & (np.arange(free.shape[1]) != k)
-        points = moved(search, at.x[rows], subjects[rows], k, _PLACES)
+        lapsing = np.where(free[rows], search.with_a_lapse(at.x[rows], subjects[rows]), at.x[rows])
+        points = moved(search, lapsing, subjects[rows], k, _PLACES)
         ends = _climb_if_promising(search, points, at.take(rows), subjects[rows], held, 5.0)
         profile = ends.value.reshape(len(rows), -1)
         starts = ends.x[top(profile + 1e6 * peaks(profile), 3 if search.cheap else 2)]
@@ -81,6 +82,7 @@ def hop_over_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) -> C
     link, x = search.design.terms["t0"].link, at.x[owner]
     shifted = link.value(x[:, search.is_t0]) + np.tile(_SHIFTS, len(subjects))[:, None]
     x[:, search.is_t0] = link.coefficient(shifted)
+    x = search.with_a_lapse(x, subjects[owner])
     x = np.where(free[owner], x.clip(*search.box), at.x[owner])
     ridge = _climb_if_promising(search.blurred(), x, at, subjects, free & ~search.is_t0, _RIDGE)
     rows = np.flatnonzero(ridge.value >= at.value[owner] - _RIDGE)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.design.links import ABS
 from ddmx.inference.explore import best_optimum
 from ddmx.inference.optimize import Climb, climb, definite, movable, newton_step, restrict
 from ddmx.inference.parallel import Workers
@@ -48,10 +47,9 @@ def search_all(search: Search, workers: Workers, x: Floats, subjects: Ints, free
     )
 
 
-def find_optima(search: Search, workers: Workers) -> Optima:
-    """Maximise the likelihood of every usable subject."""
+def find_optima(search: Search, workers: Workers, subjects: Ints) -> Optima:
+    """Maximise the likelihood of some subjects."""
     design = search.design
-    subjects = np.flatnonzero(design.usable)
     own, shared = design.own[subjects], design.shared
     x = np.tile(search.centre(), (len(subjects), 1))
     if not shared.any():
@@ -66,9 +64,8 @@ def _with_shared(search: Search, workers: Workers, x: Floats, subjects: Ints) ->
     """Start shared coefficients from separate fits, then alternate joint and global searches."""
     design = search.design
     own, shared = design.own[subjects], design.shared
-    estimable = design.join((t.estimable for t in design.terms.values()), len(design.subjects))
     few = np.unique(np.linspace(0, len(subjects) - 1, 16).astype(int))
-    alone = search_all(search, workers, x[few], subjects[few], estimable[subjects[few]])
+    alone = search_all(search, workers, x[few], subjects[few], design.estimable[subjects[few]])
     even = _even(search)
     # A width that starts at zero would stay there.
     start = np.median(np.where(even, np.abs(alone.x), alone.x), axis=0)
@@ -123,7 +120,7 @@ def _eliminate(
 
 def _even(search: Search) -> Bools:
     terms = search.design.terms.values()
-    return search.design.join(np.full(len(term.names), term.link.kind == ABS) for term in terms)
+    return search.design.join(np.full(len(term.names), term.link.even) for term in terms)
 
 
 def _refine(search: Search, at: Climb, subjects: Ints, own: Bools) -> tuple[Climb, Bools]:

@@ -1,20 +1,22 @@
 """Distributions that a fit predicts, computed by the solver."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
-from ddmx.data import to_frame
 from ddmx.errors import DdmxError
 from ddmx.inference.design.conditions import as_array, combinations
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
-from ddmx.inference.restore import restore
-from ddmx.inference.results import trials_of
+from ddmx.inference.design.observed import trial_table
+from ddmx.inference.recording import lapse_between, log_recorded
+from ddmx.inference.restore import FittedModel
+from ddmx.inference.results import condition_labels
 from ddmx.limits import check_limit
 from ddmx.models.distribution import require_resolved
 from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Cells, Observations
@@ -41,25 +43,33 @@ class _Mixture(NamedTuple):
 
     def _solve(self, cells: Ints, low: Floats, high: Floats) -> Floats:
         observed, model = self.design.observed, self.design.spec.model
-        deadline = observed.deadline[self.trial[cells], None, None]
-        side = observed.flip[self.trial[cells], None, None] * RESPONSES[:, None]
-        in_time = low < deadline
-        begin, end, side = (
-            a.flatten()
-            for a in np.broadcast_arrays(
-                low, np.where(in_time, np.minimum(high, deadline), high), side
-            )
+        trial, values = self.trial[cells], np.ascontiguousarray(self.values[:, cells])
+        shortest, longest = observed.rules.rt_range or (0, np.inf)
+        first, last = shortest or -np.inf, np.minimum(observed.deadline[trial, None, None], longest)
+        side, window = (
+            observed.flip[trial, None, None] * RESPONSES[:, None],
+            observed.window[trial[0]],
         )
+        kept = (low < last) & (high >= first if low is high else high > first)
+        ends = (
+            np.where(kept, np.maximum(low, first), low),
+            np.where(kept, np.minimum(high, last), high),
+        )
+        begin, end, side = (a.flatten() for a in np.broadcast_arrays(*ends, side))
         if low is high:
-            end, lapse = begin, ((begin >= 0) & (begin <= observed.window)) / observed.window
+            end, lapse = begin, ((begin >= 0) & (begin <= window)) / window
         else:
-            lapse = observed.lapse_between(begin, end)
+            lapse = lapse_between(begin, end, window)
         edges = 2 * len(low) * np.arange(len(cells) + 1)
         events = Observations(begin, end, side, np.ones(side.size), lapse / 2)
-        values = np.ascontiguousarray(self.values[:, cells])
         log = model.solver().pointwise(values, events, Cells(edges[:-1], edges[1:]))
+        log = log.reshape(len(cells), 2, -1)
+        if observed.truncated:
+            log -= log_recorded(model.solver(), values, observed.cutoffs(trial, cells))[
+                :, None, None
+            ]
         require_resolved(model, log)
-        return np.exp(log).reshape(len(cells), 2, -1) * in_time
+        return np.exp(log) * kept
 
 
 def predict(
@@ -69,6 +79,7 @@ def predict(
     times: ArrayLike | None = None,
     quantiles: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
     lapses: bool = True,
+    trials: Any = None,
 ) -> xr.Dataset:
     """Return what the estimates predict for the fitted trials, averaged within conditions.
 
@@ -84,24 +95,32 @@ def predict(
         Where to evaluate the density and the CDF; by default 200 times that span the RTs.
     lapses
         Whether to include the model's share of lapses.
+    trials
+        Other trials of the same subjects to predict for. A table needs no RTs and responses.
 
     Returns
     -------
     xarray.Dataset
         On (subject, condition, response): ``probability``, ``mean_rt``, ``rt_quantile`` by
         ``quantile``, and ``density`` and ``cdf`` by ``time``; also ``n_trials``. With a deadline
-        the probabilities leave out the omissions, and so add up to less than 1.
+        the probabilities leave out the omissions, and so add up to less than 1. With RT
+        cut-offs, all is conditional on a trial being kept.
     """
-    design, coefs = restore(fits, model)
+    fitted = FittedModel.of(fits, model)
+    slowest = fitted.design.observed.time.max(), np.quantile(fitted.design.observed.time, 0.995)
+    fitted = fitted if trials is None else fitted.on(trials)
+    design, coefs = fitted.design, fitted.coefs
     observed, columns = design.observed, [by] if isinstance(by, str) else list(by)
     if not all(0 < q < 1 for q in quantiles):
         raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
     if times is None:
-        times = np.linspace(0, 1.1 * np.quantile(observed.time, 0.995), 200)
+        times = np.linspace(0, 1.1 * slowest[1], 200)
     times = np.atleast_1d(np.array(times, dtype=float))
-    frame = observed.frame[["subject", "trial"]].merge(
-        to_frame(trials_of(fits), columns), how="left"
-    )
+    frame = trial_table(fitted.trials, columns, observed.rules)
+    places = pd.MultiIndex.from_arrays([design.subjects.get_indexer(frame["subject"]), frame.index])
+    frame = frame.iloc[
+        places.get_indexer(pd.MultiIndex.from_arrays([observed.subject, observed.position]))
+    ]
     labelled = frame[columns].notna().all(axis=1).to_numpy()
     condition = np.full(len(frame), -1)
     condition[labelled], conditions = combinations(frame[labelled], columns)
@@ -115,7 +134,7 @@ def predict(
     out = {name: np.full((*shape, *more), np.nan) for name, more in extra.items()}
     n_trials = np.zeros(shape[:2], dtype=int)
     np.add.at(n_trials, (observed.subject[labelled], condition[labelled]), 1)
-    for s in np.flatnonzero(design.usable & np.isfinite(coefs).all(axis=1)):
+    for s in np.flatnonzero(fitted.estimated):
         cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
         values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
         values[P_OUTLIER] *= lapses
@@ -123,24 +142,25 @@ def predict(
             (condition[example[cells]] == seen[:, None]) * sizes[cells] / n_trials[s, seen, None]
         )
         mixture = _Mixture(design, values, example[cells], weights)
-        for name, result in _summaries(mixture, times, quantiles).items():
+        for name, result in _summaries(mixture, times, quantiles, 4 * slowest[0]).items():
             out[name][s, seen] = result
 
     dims, last = ("subject", "condition", "response"), {"rt_quantile": "quantile"}
     variables = {n: ((*dims, last.get(n, "time"))[: a.ndim], a) for n, a in out.items()}
     coords = {"subject": as_array(design.subjects), "condition": as_array(conditions.index)}
     coords |= {"response": RESPONSES, "time": times, "quantile": np.array(quantiles, dtype=float)}
-    labels = {name: ("condition", as_array(conditions[name])) for name in columns}
-    if clash := {*labels} & ({*coords, *variables} - {"condition"}):
-        raise DdmxError(f"A prediction cannot be split by a column called {clash.pop()!r}.")
+    labels = condition_labels(conditions, [*coords, *variables, "n_trials"])
     return xr.Dataset({**variables, "n_trials": (dims[:2], n_trials)}, {**coords, **labels})
 
 
-def _summaries(mixture: _Mixture, times: Floats, quantiles: Sequence[float]) -> dict[str, Floats]:
+def _summaries(
+    mixture: _Mixture, times: Floats, quantiles: Sequence[float], horizon: float
+) -> dict[str, Floats]:
     """Sum the probabilities of short intervals, which crowd where the density rises."""
     observed, values = mixture.design.observed, mixture.values
-    onset, horizon = (values[T0] - values[ST0] / 2).min(), 4 * observed.time.max()
-    ends = [0, observed.window, *np.unique(observed.deadline[mixture.trial])[:20], *times]
+    onset, window = (values[T0] - values[ST0] / 2).min(), observed.window[mixture.trial[0]]
+    ends = [0, window, *np.unique(observed.deadline[mixture.trial])[:20], *times]
+    ends += observed.rules.rt_range or ()
     grid = np.unique(np.r_[onset + horizon * _STEPS, ends])
     grid = grid[np.isfinite(grid)]
     mass = mixture(np.r_[-np.inf, grid], np.r_[grid, np.inf])

@@ -15,11 +15,13 @@ class Prior:
     Parameters
     ----------
     mean, sd
-        The normal prior on the group mean of the intercept, or of each level without one.
+        The normal prior on the group mean of the value at average levels and covariates, or of
+        each level in a formula without an intercept.
     spread
         The scale of the half-normal prior on its SD between subjects.
     effect_sd, effect_spread
-        The same for every other coefficient, per unit of its column. Effects centre on zero.
+        The same for a slope, per unit of its column, and for the difference between any two
+        levels. Effects centre on zero.
     pool_spread
         Whether the levels of a formula without an intercept share one SD, as in HDDM.
     """

@@ -1,9 +1,10 @@
 """The tree of results: building it, merging it and finding things in it."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -13,22 +14,25 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.data import to_frame
+from ddmx.data.levels import as_factor, levels_of
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.design.conditions import as_array, combinations, positions
+from ddmx.inference.design.formulas import read_formula
 from ddmx.inference.spec import Spec
 
 if TYPE_CHECKING:
-    from ddmx.inference.design.design import Design
+    from ddmx.inference.cautions import Cautions
+    from ddmx.inference.design.space import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIMS = ("model", "subject", "condition")
 _SAMPLER_COLUMNS = dict.fromkeys(("dic", "p_dic", "rhat", "ess", "divergences"), np.nan)
 SUFFIXES = ("", "_se", "_lower", "_upper", "_at_limit")
 RESERVED = (
     *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
-    *("status", "g_squared", "method", "observations", *_SAMPLER_COLUMNS),
+    *("status", "g_squared", "method", "observations", "pooled_in", *_SAMPLER_COLUMNS),
 )
-"""Names in the root of a result, which neither a parameter nor a condition column may take."""
+"""Names in the root of a result, which no parameter may take."""
 
 
 @dataclass
@@ -38,21 +42,23 @@ class Fitted:
     conditions: pd.DataFrame
     variables: dict[str, Any]
     detail: xr.DataTree
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
         cls,
-        design: "Design",
+        design: "Space",
         estimates: Mapping[str, np.ndarray],
         by_subject: Mapping[str, np.ndarray],
         scalars: Mapping[str, Any],
         failures: list[str],
-        remarks: list[list[str]],
+        cautions: "Cautions",
         detail: xr.DataTree,
     ) -> "Fitted":
         """Add what every estimator reports to its own results."""
         n_shared = int(design.shared.sum())
-        status = ["; ".join(filter(None, [f, *r])) for f, r in zip(failures, remarks, strict=True)]
+        remarks = zip(failures, cautions.by_subject, strict=True)
+        status = ["; ".join(filter(None, [failure, *others])) for failure, others in remarks]
         common = {
             "n_params": design.own.sum(axis=1) + n_shared / len(design.subjects),
             "n_trials": design.n_trials,
@@ -61,21 +67,39 @@ class Fitted:
             "n_shared": n_shared,
         }
         variables = {**estimates, **by_subject, **common, **_SAMPLER_COLUMNS, **scalars}
-        return cls(design.conditions, variables, detail)
+        return cls(design.conditions, variables, detail, cautions.warnings)
 
 
-def coefficient_table(design: "Design", coefs: Floats, se: Floats) -> xr.Dataset:
-    """Return the coefficients with their parameters, links and whether they are shared."""
-    terms = [term for term in design.terms.values() for _ in term.names]
+def coefficient_table(space: "Space", solution: Floats, se: Floats) -> xr.Dataset:
+    """Return the coefficients with their parameters, links and whether they are shared.
+
+    ``solution`` is complete even where the trials leave a coefficient open, and is what the stored
+    encoding is applied to.
+    """
+    design = space.design
+    owners = [name for name, term in design.terms.items() for _ in term.names]
     coords = {
         "subject": as_array(design.subjects),
         "coefficient": np.array(design.names, dtype=str),
-        "parameter": ("coefficient", np.array([term.parameter for term in terms], dtype=str)),
-        "link": ("coefficient", np.array([term.link.name for term in terms], dtype=str)),
-        "shared": ("coefficient", design.shared),
+        "parameter": ("coefficient", np.array(owners, dtype=str)),
+        "link": ("coefficient", np.array([design.terms[n].link.name for n in owners], dtype=str)),
+        "shared": ("coefficient", ~(space.makes_up & ~space.shared).any(axis=1)),
     }
-    dims = "subject", "coefficient"
-    return xr.Dataset({"coef": (dims, coefs), "coef_se": (dims, se)}, coords)
+    arrays = {"coef": solution, "coef_se": se, "solution": solution}
+    variables = {name: (("subject", "coefficient"), array) for name, array in arrays.items()}
+    return xr.Dataset({**variables, "outlier_window": ("subject", design.windows)}, coords)
+
+
+def condition_labels(conditions: pd.DataFrame, taken: Iterable[str]) -> dict[str, xr.Variable]:
+    """Return a coordinate for each column. One whose name is taken gets ``_level`` added."""
+    labels, taken = {}, set(taken) - {"condition"}
+    for column in conditions:
+        name = _escape(column, ()) if "/" in column else column
+        while name in taken or (name != column and name in conditions):
+            name += "_level"
+        attrs = {} if name == column else {"column": column}
+        labels[name] = xr.Variable("condition", as_array(conditions[column]), attrs)
+    return labels
 
 
 def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) -> xr.DataTree:
@@ -102,12 +126,26 @@ def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) ->
         "subject": trials["subject"].variable,
         "condition": as_array(conditions.index),
     }
-    coords |= {name: ("condition", as_array(conditions[name])) for name in columns}
+    coords |= condition_labels(conditions[columns], [*RESERVED, *variables, *coords])
     attrs = {"format_version": FORMAT_VERSION, "provenance": provenance}
     kept = trials.rename({name: _escape(str(name), ("model", "condition")) for name in trials})
     models = xr.DataTree(children={_escape(name): one.detail for name, one in fitted.items()})
     children = {"trials": xr.DataTree(kept), "models": models}
-    return xr.DataTree(xr.Dataset(variables, coords, attrs), children)
+    return mark_pooled(xr.DataTree(xr.Dataset(variables, coords, attrs), children))
+
+
+def mark_pooled(fits: xr.DataTree) -> xr.DataTree:
+    """Give all that a hierarchical fit has shrunk together one value of ``pooled_in``."""
+    marks = []
+    for name, trials in zip(model_names(fits), np.ravel(fits["observations"]), strict=True):
+        node = detail(fits, name)
+        digest = hashlib.sha256((trials + node.attrs["spec"]).encode()).hexdigest()[:12]
+        marks.append(digest * ("posterior" in node.children))
+        for part in (node, node["posterior"]) if marks[-1] else ():
+            part.coords["pooled_in"] = digest
+    if any(marks):
+        fits.coords["pooled_in"] = fits["model"].dims, np.reshape(marks, fits["model"].shape)
+    return fits
 
 
 def combine(fits: Iterable[xr.DataTree]) -> xr.DataTree:
@@ -184,7 +222,20 @@ def conditions_of(fits: xr.DataTree) -> pd.DataFrame:
     settings = (settings_of(fits, name) for name in model_names(fits))
     if any("condition" in one["discrete"] for one in settings):
         names.append("condition")
-    return pd.DataFrame({name: root[name].values for name in names}, root["condition"].values)
+    columns = {root[name].attrs.get("column", name): root[name].values for name in names}
+    table = pd.DataFrame(columns, root["condition"].values)
+    trials = trials_of(fits)
+    declared = {name: levels_of(trials[name]) for name in table if name in trials.variables}
+    return table.assign(**{name: as_factor(table[name], order) for name, order in declared.items()})
+
+
+def covariates_of(fits: xr.DataTree, model: str | None, parameter: str) -> list[str]:
+    """Return the columns on which a parameter has a slope, and that its estimates do not list."""
+    node = detail(fits, model)
+    encoding = json.loads(node.attrs["encoding"])
+    formula = encoding["recipes"].get(parameter, {}).get("formula")
+    columns = read_formula(formula["text"]).columns if formula else []
+    return [name for name in columns if name not in encoding["discrete"]]
 
 
 def estimates_table(fits: xr.DataTree, model: str | None, parameter: str) -> pd.DataFrame:

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.design.links import SQUARE
 from ddmx.inference.design.observed import starts_at_bound
+from ddmx.inference.design.space import Space
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.optimize import Climb, Objective, climb, measure_curvature
 
@@ -21,11 +23,12 @@ class Search:
     def __init__(
         self, likelihood: Likelihood, seed: int, penalty: tuple[Floats, Floats] | None = None
     ) -> None:
+        assert isinstance(likelihood.design, Space)
         self.likelihood, self.design, self.seed = likelihood, likelihood.design, seed
         self.penalty = penalty
         design, terms = self.design, self.design.terms.values()
         self.box = design.join((term.box() for term in terms), 2)
-        self.width = design.join(np.ptp(term.usual) / term.scale for term in terms)
+        self.width = design.join(np.full(len(term.names), np.ptp(term.usual)) for term in terms)
         self.is_t0 = np.zeros(len(design.names), dtype=bool)
         if t0 := design.terms.get("t0"):
             self.is_t0[design.span("t0")][: t0.baseline] = True
@@ -73,7 +76,7 @@ class Search:
             curvature = np.diag(self.width**-2) * (trials + 10.0)
         limits = np.where(free, self.box[0], x), np.where(free, self.box[1], x)
         if self.spiky and (held := free & self.on_spike(x)).any():
-            link, room = self.design.terms["t0"].link, 0.95 * self.design.observed.resolution
+            link, room = self.design.terms["t0"].link, 0.95 * self.design.observed.rules.resolution
             limits[0][held] = x[held]
             limits[1][held] = np.minimum(
                 limits[1][held], link.coefficient(link.value(x[held]) + room)
@@ -102,7 +105,7 @@ class Search:
 
     def spikes(self, times: Floats) -> Floats:
         """Return each ``t0`` at which a recording interval starts at zero decision time."""
-        return np.unique(times) - self.design.observed.resolution / 2 + 1e-12
+        return np.unique(times) - self.design.observed.rules.resolution / 2 + 1e-12
 
     def on_spike(self, x: Floats) -> Bools:
         """Mark the ``t0`` coefficients that sit exactly on a spike."""
@@ -121,6 +124,15 @@ class Search:
         if "st0" in self.design.terms:
             return self
         return self.using(self.likelihood.with_fixed("st0", _BLUR))
+
+    def with_a_lapse(self, x: Floats, subjects: Ints) -> Floats:
+        """Return ``x`` with at least one lapse a subject, since a share of zero would stay there."""
+        term, x = self.design.terms.get("p_outlier"), x.copy()
+        if term and term.link.kind == SQUARE and not term.role.shared:
+            span = self.design.span("p_outlier")
+            least = np.minimum(self.design.n_trials[subjects, None] ** -0.5, self.box[1, span])
+            x[:, span] = np.maximum(np.abs(x[:, span]), least)
+        return x
 
     def centre(self) -> Floats:
         """Return typical coefficients."""

@@ -1,27 +1,37 @@
 """What to fit: a model, the role of each parameter, and how trials meet the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from math import isfinite
+from math import inf, isfinite
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
+from ddmx.data.cutoffs import SLOWEST_RT
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.design.formulas import INTERCEPT_ONLY, read_formula
+from ddmx.inference.design.links import CHOICES
 from ddmx.inference.priors import Prior
 from ddmx.models import Diffusion, Parameter, get_model
+from ddmx.models.checks import check_instance
 from ddmx.models.distribution import check_values
 
 if TYPE_CHECKING:
     import xarray as xr
 
 CODINGS = ("stimulus", "accuracy", "response")
-OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline", "sparse_cells")
-LAPSES = Parameter(
-    (1e-4, 0.5), default=0.05, domain=(0, 1), typical=(0.003, 0.15), doc="share of lapses"
+OPTIONS = (
+    "coding",
+    "outlier_window",
+    "rt_resolution",
+    "deadline",
+    "sparse_cells",
+    "rt_range",
+    "conditions",
+    "allow_outcome",
 )
+LAPSES = Parameter((1e-6, 0.5), domain=(0, 1), typical=(0.001, 0.1), doc="share of lapses")
 _Record = TypeVar("_Record", "Free", "Given", Prior)
 
 
@@ -47,15 +57,21 @@ class Free:
         Its priors in a hierarchical fit.
     shared
         Whether all subjects have the same value.
+    link
+        ``"identity"``, ``"log"`` or ``"logit"``: the scale on which the formula is linear. By
+        default it follows from the parameter's domain.
     """
 
     formula: str = INTERCEPT_ONLY
     bounds: tuple[float, float] | None = None
     prior: Prior | None = None
     shared: bool = False
+    link: str | None = None
 
     def __post_init__(self) -> None:
         read_formula(self.formula)
+        if self.link not in (None, *CHOICES):
+            raise unknown("link", self.link, CHOICES)
         if self.bounds is not None:
             if len(self.bounds) != 2:
                 raise DdmxError(f"bounds must be two numbers, low then high; got {self.bounds}.")
@@ -89,9 +105,15 @@ class Given:
     @classmethod
     def from_fits(cls, fits: "xr.DataTree", model: str, parameter: str) -> "Given":
         """Fix a parameter at the estimates of another fit, where that fit converged."""
-        from ddmx.inference.results import estimates_table
+        from ddmx.inference.results import covariates_of, estimates_table
 
         frame = estimates_table(fits, model, parameter)
+        if covariates := covariates_of(fits, model, parameter):
+            raise DdmxError(
+                f"In {model!r}, {parameter} has a slope on {covariates[0]}, which a value for each "
+                f"condition cannot carry. Fit that model with conditions={covariates[0]!r} if the "
+                f"column has few values, or estimate {parameter} again."
+            )
         return cls(frame.astype(object).where(frame.notna(), None).to_dict("list"))
 
 
@@ -109,7 +131,8 @@ class Spec:
         ``"stimulus"``, ``"accuracy"`` or ``"response"``. By default the first if the trials have
         a stimulus, and otherwise the last.
     outlier_window
-        Lapses are uniform from 0 to this time. By default 5 s, or the slowest RT if longer.
+        Lapses are uniform from 0 to this time. By default it is each subject's slowest RT, but at
+        least 5 s, and not that of a stray trial.
     rt_resolution
         The RT's recording interval; 0 asks for the plain density. By default 1 ms if the start
         range can reach a bound, where the plain likelihood is unbounded, and otherwise 0.
@@ -117,6 +140,13 @@ class Spec:
         The time, or the column of times, at which a trial ended unanswered.
     sparse_cells
         For G²: ``"merge"`` uses fewer bins for a response with few trials; ``"keep"`` does not.
+    rt_range
+        The shortest and the longest RT that were kept, which the likelihood then allows for. By
+        default those of the filters that the trials went through; False ignores them.
+    conditions
+        Numeric columns of the formulas at each of whose values the estimates are to be listed.
+    allow_outcome
+        Whether a formula may use a column that restates the trial's own response, accuracy or RT.
     **parameters
         Each is a number, ``"free"``, ``"shared"``, a formula, a `Free` or a `Given`.
     """
@@ -130,9 +160,13 @@ class Spec:
         rt_resolution: float | None = None,
         deadline: float | str | None = None,
         sparse_cells: str = "merge",
+        rt_range: Sequence[float] | Literal[False] | None = None,
+        conditions: str | Sequence[str] = (),
+        allow_outcome: bool = False,
         **parameters: Any,
     ) -> None:
         self.model = model if isinstance(model, Diffusion) else get_model(model)
+        check_instance(self.model)
         if coding not in (None, *CODINGS):
             raise unknown("coding", coding, CODINGS)
         if sparse_cells not in ("merge", "keep"):
@@ -143,6 +177,8 @@ class Spec:
         self.deadline = (
             deadline if isinstance(deadline, str) else _seconds("deadline", deadline, 1e-9, 1e4)
         )
+        self.rt_range, self.allow_outcome = _rt_range(rt_range), bool(allow_outcome)
+        self.conditions = [conditions] if isinstance(conditions, str) else list(conditions)
         self.declared = {"p_outlier": LAPSES} | self.model.parameters
         for name in parameters:
             if name not in self.declared:
@@ -155,6 +191,9 @@ class Spec:
         check_values(self.model, fixed)
         if self.roles["p_outlier"] == 1:
             raise DdmxError("p_outlier=1 leaves nothing to fit; use a share below 1.")
+        for column in self.conditions:
+            if column not in self.columns:
+                raise unknown("column of the formulas in `conditions`", column, self.columns)
 
     def columns_of(self, parameter: str) -> list[str]:
         """Return the columns of the trials that a parameter depends on."""
@@ -170,7 +209,12 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain values, with every parameter's role spelt out."""
-        options = {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
+        options = {name: getattr(self, name) for name in OPTIONS}
+        options |= {
+            "conditions": self.conditions or None,
+            "allow_outcome": self.allow_outcome or None,
+        }
+        options = {name: value for name, value in options.items() if value is not None}
         roles = {name: _plain(role) for name, role in self.roles.items()}
         return {"model": self.model.name, **roles, **options}
 
@@ -200,6 +244,22 @@ def _seconds(name: str, value: Any, least: float, most: float) -> float | None:
             f"{name} must be a positive time in seconds, up to {most:g}; got {value!r}."
         )
     return float(value)
+
+
+def _rt_range(value: Any) -> tuple[float, float] | Literal[False] | None:
+    if value is None or value is False:
+        return value
+    try:
+        low, high = (
+            float(open_end if v is None else v) for v, open_end in zip(value, (0, inf), strict=True)
+        )
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not (0 <= low < high and low <= SLOWEST_RT and (high <= SLOWEST_RT or high == inf)):
+        raise DdmxError(
+            f"rt_range must be False, or two times in seconds as in (0.2, 2) or (0.2, inf); got {value!r}."
+        )
+    return (low, high) if (low, high) != (0, inf) else False
 
 
 def _role(name: str, value: Any, parameter: Parameter) -> Role:
@@ -234,6 +294,8 @@ def _plain(role: Role) -> Any:
     if role == Free(role.formula) and "~" in role.formula:
         return role.formula
     plain: dict[str, Any] = {"formula": role.formula, "shared": role.shared}
+    if role.link is not None:
+        plain["link"] = role.link
     if role.bounds is not None:
         plain["bounds"] = list(role.bounds)
     if role.prior is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import xarray as xr
 
 from ddmx.errors import DdmxError
+from ddmx.inference.migration import from_version_1
 from ddmx.inference.results import FORMAT_VERSION
 
 _MARK = "ddmx_checksum"
@@ -61,6 +62,8 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree | xr.Dataset:
             "Upgrade ddmx to open it."
         )
     if tree.attrs.pop("ddmx_content", None) != "Dataset":
+        if int(version) == 1:
+            from_version_1(tree)
         return tree
     del tree.attrs["format_version"]
     return tree.to_dataset()

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models import distribution
-from ddmx.models.parameter import NON_NEGATIVE, POSITIVE, Parameter
+from ddmx.models.parameter import DISTANCE, NON_NEGATIVE, POSITIVE, TIME, Parameter
 from ddmx.solvers.contract import COMMON, DEFAULT, Solver
 
 if TYPE_CHECKING:
@@ -25,15 +25,34 @@ class Diffusion:
     name: ClassVar[str] = ""
     parameters: ClassVar[dict[str, Parameter]]
 
-    t0 = Parameter((0, 5), domain=NON_NEGATIVE, typical=(0.1, 0.9), doc="mean non-decision time")
+    t0 = Parameter(
+        (0, 5),
+        domain=NON_NEGATIVE,
+        typical=(0.1, 0.9),
+        dimension=TIME,
+        doc="mean non-decision time",
+    )
     st0 = Parameter(
-        (0, 1), default=0, domain=NON_NEGATIVE, typical=(0.02, 0.4), doc="width of its range"
+        (0, 1),
+        default=0,
+        domain=NON_NEGATIVE,
+        typical=(0.02, 0.4),
+        dimension=TIME,
+        doc="width of its range",
     )
     z = Parameter(
         (0.02, 0.98), default=0.5, domain=(0, 1), typical=(0.27, 0.73), doc="start, as a share of a"
     )
-    sz = Parameter((0, 1), default=0, typical=(0.03, 0.7), doc="width of the start range, likewise")
-    a = Parameter((0.05, 15), domain=POSITIVE, typical=(0.5, 4), doc="bound separation")
+    sz = Parameter(
+        (0, 1),
+        default=0,
+        domain=(0, 1),
+        typical=(0.03, 0.7),
+        doc="width of the start range, likewise",
+    )
+    a = Parameter(
+        (0.05, 15), domain=POSITIVE, typical=(0.5, 4), dimension=DISTANCE, doc="bound separation"
+    )
     noise = Parameter((0.05, 10), default=1, domain=POSITIVE, typical=(0.3, 2), doc="diffusion SD")
 
     def __init_subclass__(cls) -> None:

@@ -16,6 +16,7 @@ from ddmx.models.probes import ELEMENTWISE, METHODS, evaluate, spread_values
 RESERVED = frozenset(
     (
         *("model", "coding", "outlier_window", "rt_resolution", "deadline", "sparse_cells"),
+        *("rt_range", "conditions", "allow_outcome", "pooled_in"),
         *("p_outlier", "self", "rt", "response", "n", "seed", "x", "t", "name", "parameters"),
         *("models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged", "status"),
         *("g_squared", "method", "observations", "dic", "p_dic", "rhat", "ess", "divergences"),

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models.base import Diffusion
-from ddmx.models.parameter import NON_NEGATIVE, REAL, Parameter
+from ddmx.models.parameter import DRIFT, NON_NEGATIVE, REAL, Parameter
 from ddmx.models.registry import register
 from ddmx.solvers.contract import DEFAULT, Solver
 
@@ -14,9 +14,16 @@ from ddmx.solvers.contract import DEFAULT, Solver
 class ConstantDrift(Diffusion):
     """The base of models whose input is a constant drift ``v + v_bias``."""
 
-    v = Parameter((-20, 20), signed=True, domain=REAL, typical=(-3, 5), doc="drift")
+    v = Parameter(
+        (-20, 20), signed=True, domain=REAL, typical=(-3, 5), dimension=DRIFT, doc="drift"
+    )
     v_bias = Parameter(
-        (-20, 20), default=0, domain=REAL, typical=(-2, 2), doc="constant added to the drift"
+        (-20, 20),
+        default=0,
+        domain=REAL,
+        typical=(-2, 2),
+        dimension=DRIFT,
+        doc="constant added to the drift",
     )
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
@@ -31,7 +38,12 @@ class DDM(ConstantDrift):
     """
 
     sv = Parameter(
-        (0, 10), default=0, domain=NON_NEGATIVE, typical=(0.1, 2.5), doc="SD of drift over trials"
+        (0, 10),
+        default=0,
+        domain=NON_NEGATIVE,
+        typical=(0.1, 2.5),
+        dimension=DRIFT,
+        doc="SD of drift over trials",
     )
 
     def solver(self, level: int = DEFAULT) -> Solver:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models.ddm import ConstantDrift
-from ddmx.models.parameter import NON_NEGATIVE, Parameter
+from ddmx.models.parameter import NON_NEGATIVE, RATE, Parameter
 from ddmx.models.registry import register
 
 
@@ -16,7 +16,11 @@ class ExponentialBound(ConstantDrift):
     """Drift ``v + v_bias`` between bounds at ``±a/2 exp(-rate t)``."""
 
     rate = Parameter(
-        (0, 10), domain=NON_NEGATIVE, typical=(0.05, 2.5), doc="decay of the gap, per second"
+        (0, 10),
+        domain=NON_NEGATIVE,
+        typical=(0.05, 2.5),
+        dimension=RATE,
+        doc="decay of the gap, per second",
     )
 
     def bound(self, t: Floats, p: Any) -> ArrayLike:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models.ddm import ConstantDrift
-from ddmx.models.parameter import NON_NEGATIVE, Parameter
+from ddmx.models.parameter import NON_NEGATIVE, RATE, Parameter
 from ddmx.models.registry import register
 
 
@@ -15,7 +15,11 @@ class LinearBound(ConstantDrift):
     """Drift ``v + v_bias`` between bounds at ``±a/2 (1 - rate t)``, which meet at ``1 / rate``."""
 
     rate = Parameter(
-        (0, 10), domain=NON_NEGATIVE, typical=(0.05, 1), doc="share of the gap lost per second"
+        (0, 10),
+        domain=NON_NEGATIVE,
+        typical=(0.05, 1),
+        dimension=RATE,
+        doc="share of the gap lost per second",
     )
 
     def bound(self, t: Floats, p: Any) -> ArrayLike:

@@ -18,9 +18,19 @@ class NonlinearDDM(Diffusion):
     repeller favours the upper bound.
     """
 
-    k = Parameter((0.01, 20), domain=NON_NEGATIVE, typical=(0.3, 8), doc="strength of the drift")
+    k = Parameter(
+        (0.01, 20),
+        domain=NON_NEGATIVE,
+        typical=(0.3, 8),
+        dimension=(-2, -2),
+        doc="strength of the drift",
+    )
     repeller = Parameter(
-        (-1, 1), signed=True, typical=(-0.95, 0.6), doc="unstable point, as a share of a/2"
+        (-1, 1),
+        signed=True,
+        domain=(-1, 1),
+        typical=(-0.95, 0.6),
+        doc="unstable point, as a share of a/2",
     )
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models.ddm import ConstantDrift
-from ddmx.models.parameter import REAL, Parameter
+from ddmx.models.parameter import RATE, REAL, Parameter
 from ddmx.models.registry import register
 
 
@@ -17,7 +17,9 @@ class OrnsteinUhlenbeck(ConstantDrift):
     A positive leak forgets early evidence; a negative one amplifies it.
     """
 
-    leak = Parameter((-20, 20), domain=REAL, typical=(-4, 6), doc="pull towards zero, per second")
+    leak = Parameter(
+        (-20, 20), domain=REAL, typical=(-4, 6), dimension=RATE, doc="pull towards zero, per second"
+    )
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
         return p.v + p.v_bias - p.leak * x

@@ -11,6 +11,7 @@ from ddmx.errors import DdmxError
 REAL = (-inf, inf)
 NON_NEGATIVE = (0.0, inf)
 POSITIVE = (np.finfo(float).tiny.item(), inf)
+TIME, RATE, DISTANCE, DRIFT = (1, 0), (-1, 0), (0.5, 1), (-0.5, 1)
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Parameter:
     signed
         Whether stimulus coding multiplies the parameter by the sign of the stimulus.
     domain
-        The values for which the model is defined, if wider than ``bounds``.
+        The values for which the model is defined. It sets the link of a formula: log for a positive
+        parameter, logit for a finite range. Without it the link is the identity, and ``bounds``
+        are the domain.
     typical
         The range of usual values, if narrower than ``bounds``. Searches start in it, and the
         default prior of a hierarchical fit puts about 95% of the group mean in it.
+    dimension
+        The powers of time and of ``noise`` with which it scales: (-0.5, 1) for a drift, (-1, 0) for
+        a rate. Its ranges then follow a slow task, or a ``noise`` that is fixed at other than 1.
     doc
         A few words on what the parameter means.
     """
@@ -40,6 +46,7 @@ class Parameter:
     signed: bool = False
     domain: tuple[float, float] | None = None
     typical: tuple[float, float] | None = None
+    dimension: tuple[float, float] = (0, 0)
     doc: str = ""
 
     def __post_init__(self) -> None:

@@ -137,7 +137,13 @@ def _likelihood(fit: FitRecord) -> str:
     options = fit.parameters.attrs
     lapse = fit.parameters.set_index("parameter").loc["p_outlier"]
     parts = [f"used {options['coding']} coding"]
-    window = f"uniform on 0 to {options['outlier_window']:.3g} s"
+    window = options["outlier_window"]
+    if isinstance(window, list):
+        window = "uniform from 0 to a time between {:.3g} and {:.3g} s that followed each subject's RTs".format(
+            *window
+        )
+    else:
+        window = f"uniform on 0 to {window:.3g} s"
     if not (fixed := re.fullmatch(FIXED, lapse["role"])):
         parts.append(f"estimated the share of lapses ({window})")
     elif share := float(fixed[1]):
@@ -146,6 +152,10 @@ def _likelihood(fit: FitRecord) -> str:
         parts.append("assumed no lapses")
     if options.get("deadline"):
         parts.append(f"censored omissions at the deadline ({options['deadline']})")
+    if kept := options.get("rt_range"):
+        ends = zip(("above", "below"), kept, strict=True)
+        limits = [f"{side} {time:g} s" for side, time in ends if 0 < time < float("inf")]
+        parts.append(f"allowed for keeping only RTs {listed(limits)}")
     return listed(parts)
 
 

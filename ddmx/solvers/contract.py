@@ -52,6 +52,23 @@ class Cells(NamedTuple):
         return bool(several and (self.end - self.begin == 1).all())
 
 
+class Cutoffs(NamedTuple):
+    """For each cell of ``count`` trials, which outcomes were kept.
+
+    They are RTs between ``low`` and ``high``, and trials still unanswered at ``late``. An infinite
+    ``high`` includes never answering. Lapses are uniform up to ``window``.
+    """
+
+    count: Floats
+    low: Floats
+    high: Floats
+    late: Floats
+    window: Floats
+
+    def take(self, cells: np.ndarray | slice) -> "Cutoffs":
+        return Cutoffs(*(np.ascontiguousarray(field[cells]) for field in self))
+
+
 class Solver(Protocol):
     """First-passage probabilities of one model. Safe to call from several threads.
 

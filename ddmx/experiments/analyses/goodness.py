@@ -15,14 +15,14 @@ from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_anal
 from ddmx.experiments.drawing import fit_title, grids
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
-from ddmx.inference.design.conditions import has_levels
-from ddmx.inference.results import settings_of, trials_of
+from ddmx.inference.results import settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_CONDITIONS = 24
 _SIMULATED_TRIALS = 300_000
+_MOST_CELLS = 50
 Pair = tuple[xr.Dataset, xr.Dataset]
 Kind = Literal["distributions", "quantiles"]
 
@@ -172,22 +172,22 @@ def fit_and_prediction(
     study: Study, key: Key, by: list[str], lapses: bool, keep_strength: bool = False
 ) -> Pair:
     """Return the trials that a fit used, and its prediction for them."""
-    from ddmx.inference.restore import restore
+    from ddmx.inference.restore import FittedModel
 
     fit = study.fits(*key)
-    (design, coefs), trials = restore(fit), trials_of(fit)
-    observed, used = design.observed, xr.zeros_like(trials["rt"], bool)
-    used.values[observed.subject, observed.frame["trial"]] = True
-    used.values[~np.isfinite(coefs).all(axis=1)] = False
+    fitted = FittedModel.of(fit)
+    design, trials, observed = fitted.design, fitted.trials, fitted.design.observed
+    used = fitted.on_trials(fitted.estimated[observed.subject]) == 1
     graded = "stimulus" in by and not keep_strength
-    graded = graded and not has_levels(pd.Series(trials["stimulus"].values[used.values]))
-    if graded or set(design.spec.columns) - set(design.discrete) or not used.any():
-        # With a covariate each trial has a distribution of its own, and sampling it is quicker.
+    graded = graded and len(np.unique(trials["stimulus"].values[used.values])) > MOST_CONDITIONS / 2
+    many = len(design.group()[1]) > _MOST_CELLS * len(design.subjects)
+    if graded or many or not used.any():
+        # Where nearly every trial has a distribution of its own, sampling them is quicker.
         repeats = -(-_SIMULATED_TRIALS // used.size)
         predicted = ddmx.simulate(fit, repeats=repeats, seed=study.seed, lapses=lapses)
     else:
         most, last = 1.1 * np.quantile(observed.time, 0.99), 2 * observed.time.max()
-        tail = np.geomspace(most, max(last, observed.window), 60)[1:]
+        tail = np.geomspace(most, max(last, observed.window.max()), 60)[1:]
         predicted = ddmx.predict(
             fit, by=by, times=np.r_[np.linspace(0, most, 150), tail], lapses=lapses
         )

@@ -6,28 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ddmx.arrays import Ints
-from ddmx.inference.design.formulas import read_formula
-from ddmx.inference.spec import Free, Given, Spec
 from ddmx.limits import check_limit
-
-MOST_NUMERIC_LEVELS = 12
-
-
-def discrete_columns(spec: Spec, frame: pd.DataFrame) -> list[str]:
-    """Return the spec's columns that are text, are wrapped in ``C()``, or take few values."""
-    declared = set()
-    for role in spec.roles.values():
-        if isinstance(role, Free):
-            expressions = read_formula(role.formula).expressions.values()
-            declared.update(*(one.columns for one in expressions if one.declares_levels))
-        elif isinstance(role, Given):
-            declared |= set(role.columns)
-    return [name for name in spec.columns if name in declared or has_levels(frame[name])]
-
-
-def has_levels(column: pd.Series) -> bool:
-    """Return whether a column is text or takes few values."""
-    return column.dtype.kind not in "iuf" or column.nunique() <= MOST_NUMERIC_LEVELS
 
 
 def group_rows(columns: Sequence[np.ndarray | pd.Series], size: int) -> tuple[Ints, Ints]:
@@ -64,7 +43,13 @@ def positions(rows: pd.DataFrame, table: pd.DataFrame) -> Ints:
 
 def as_array(column: pd.Series | pd.Index) -> np.ndarray:
     """Return a column as numbers or as plain text, either of which netCDF stores."""
-    return column.to_numpy() if column.dtype.kind in "biuf" else np.array(column.tolist(), str)
+    values = np.asarray(column)
+    return values if values.dtype.kind in "biuf" else np.array(column.tolist(), str)
+
+
+def has_levels(column: pd.Series) -> bool:
+    """Return whether a column is a factor. A slope over two numbers is the same model as one."""
+    return column.dtype.kind not in "iuf" or column.nunique() <= 2
 
 
 def _text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""A spec laid over trials: its coefficients, its cells and its conditions."""
+"""A spec laid over trials by an encoding: its coefficients, its cells and its conditions."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -6,62 +6,65 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
 from ddmx.inference.design import layout as kernels
-from ddmx.inference.design.conditions import combinations, discrete_columns, group_rows, positions
+from ddmx.inference.design.conditions import combinations, group_rows, positions
+from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.layout import Layout
 from ddmx.inference.design.links import Link
-from ddmx.inference.design.observed import observe
-from ddmx.inference.design.terms import Term, build_term
+from ddmx.inference.design.observed import Observed
+from ddmx.inference.design.terms import Term
 from ddmx.inference.spec import Free, Given, Spec
-from ddmx.limits import check_limit
 
 
 class Design:
-    """Everything about a fit that does not depend on the estimates.
+    """Everything about a fit on some trials that does not depend on the estimates."""
 
-    Parameters
-    ----------
-    sampled
-        Whether the coefficients serve a hierarchical fit rather than point estimates.
-    require
-        Further columns that a trial must have in order to be used.
-    """
-
-    def __init__(
-        self, spec: Spec, trials: xr.Dataset, sampled: bool, require: Iterable[str] = ()
-    ) -> None:
-        self.spec, self.sampled, self.require = spec, sampled, list(require)
-        self.observed = observed = observe(spec, trials, self.require)
-        self.subjects = observed.subjects
+    def __init__(self, spec: Spec, encoding: Encoding, observed: Observed) -> None:
+        self.spec, self.encoding, self.observed = spec, encoding, observed
+        self.subjects, self.discrete = observed.subjects, encoding.discrete
         self.n_trials = np.bincount(observed.subject, minlength=len(self.subjects))
-        self.discrete = discrete_columns(spec, observed.frame)
         self.condition, self.conditions = combinations(observed.frame, self.discrete)
-        self.terms: dict[str, Term] = {
-            name: build_term(spec, name, observed, self.discrete, sampled)
-            for name, role in spec.roles.items()
-            if isinstance(role, Free)
-        }
-        self.names = [name for term in self.terms.values() for name in term.names]
-        check_limit("coefficients per subject", len(self.names), "Simplify the formulas.")
-        counts = [len(self.terms[name].names) if name in self.terms else 0 for name in spec.roles]
-        self.first = np.cumsum([0, *counts])
+        self.terms = {name: Term.of(recipe, observed) for name, recipe in encoding.recipes.items()}
         self.given = {
             name: self._look_up(name, role)
             for name, role in spec.roles.items()
             if isinstance(role, Given)
         }
 
+    def take(self, rows: Bools) -> "Design":
+        """Return the design of some of these trials."""
+        return Design(self.spec, self.encoding, self.observed.take(rows))
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the coefficients."""
+        return [name for term in self.terms.values() for name in term.names]
+
+    @property
+    def first(self) -> Ints:
+        """Where each parameter's coefficients begin among all, and where the last ones end."""
+        counts = (len(self.terms[n].names) if n in self.terms else 0 for n in self.spec.roles)
+        return np.cumsum([0, *counts])
+
+    @property
+    def windows(self) -> Floats:
+        """Each subject's lapse window."""
+        windows = np.full(len(self.subjects), self.observed.window.min())
+        windows[self.observed.subject] = self.observed.window
+        return windows
+
     @property
     def options(self) -> dict[str, Any]:
         """The spec's options as resolved for these trials, and the trials left out by reason."""
+        rules, windows = self.observed.rules, np.unique(self.windows).tolist()
         return {
-            "coding": self.observed.coding,
-            "outlier_window": self.observed.window,
-            "rt_resolution": self.observed.resolution,
+            "coding": rules.coding,
+            "outlier_window": windows[0] if len(windows) == 1 else [windows[0], windows[-1]],
+            "rt_resolution": rules.resolution,
+            "rt_range": rules.rt_range and list(rules.rt_range),
             "deadline": self.spec.deadline,
             "left_out": self.observed.left_out,
         }
@@ -69,22 +72,11 @@ class Design:
     def span(self, parameter: str) -> slice:
         """Return where a parameter's coefficients lie among all."""
         row = list(self.spec.roles).index(parameter)
-        return slice(int(self.first[row]), int(self.first[row + 1]))
+        return slice(*self.first[row : row + 2].tolist())
 
     def join(self, parts: Iterable[np.ndarray], *leading: int) -> np.ndarray:
         """Join arrays whose last axis runs over the coefficients of each term."""
         return np.concatenate([np.zeros((*leading, 0), dtype=bool), *parts], axis=-1)
-
-    @cached_property
-    def shared(self) -> Bools:
-        """Which coefficients all subjects have in common."""
-        return self.join(term.shared for term in self.terms.values())
-
-    @cached_property
-    def own(self) -> Bools:
-        """For each subject, the coefficients of their own that their trials determine."""
-        estimable = self.join((term.estimable for term in self.terms.values()), len(self.subjects))
-        return estimable & ~self.shared
 
     @cached_property
     def usable(self) -> Bools:
@@ -117,6 +109,10 @@ class Design:
         used = {column for name in names for column in self.spec.columns_of(name)}
         return [column for column in self.discrete if column in used]
 
+    def covariates_of(self, parameter: str) -> list[str]:
+        """Return the columns of a parameter's formula that are not discrete."""
+        return [name for name in self.spec.columns_of(parameter) if name not in self.discrete]
+
     def group(self, extra: Sequence[np.ndarray | pd.Series] = ()) -> tuple[Ints, Ints]:
         """Return each trial's cell, and one trial of each cell. Cells are ordered by subject."""
         observed = self.observed
@@ -148,6 +144,9 @@ class Design:
             else Link(0, role if type(role) is float else 0)
             for name, role in self.spec.roles.items()
         ]
+        walls = [
+            self.terms[n].wall if n in self.terms else kernels.NO_WALL for n in self.spec.roles
+        ]
         none = np.zeros(len(subject), dtype=np.int64)
         return Layout(
             matrix=np.ascontiguousarray(np.hstack([np.zeros((len(subject), 0)), *rows.values()]).T),
@@ -159,6 +158,7 @@ class Design:
             row=np.array([row.get(name, -1) for name in self.spec.roles], dtype=np.int64),
             link=np.array([link.kind for link in links], dtype=np.int64),
             limits=np.array([link[1:] for link in links], dtype=float),
+            walls=np.array(walls, dtype=float),
             signed=np.array([parameter.signed for parameter in self.spec.declared.values()]),
             coupling=self.coupling,
         )

@@ -188,12 +188,3 @@ def _plain(state: Any) -> Any:
     if state and set(state) == set(range(len(state))):
         return [_plain(state[position]) for position in range(len(state))]
     return {key: _plain(value) for key, value in state.items()}
-
-
-def design_matrix(formula: str, frame: pd.DataFrame) -> tuple[Floats, list[str], int]:
-    """Return the matrix, its column names, and how many leading columns form the baseline."""
-    learned = Formula.learn(formula, frame)
-    matrix, names = learned.matrix(learned.variables(frame))
-    first = learned.syntax.terms[0]
-    cells = all(name in learned.levels for name in first)
-    return matrix, names, prod(len(learned.levels[name]) for name in first) if cells else 0

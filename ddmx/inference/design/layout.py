@@ -10,12 +10,13 @@ import numpy as np
 from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.design.links import ABS, IDENTITY, LOG
+from ddmx.inference.design.links import ABS, IDENTITY, LOG, SQUARE
 from ddmx.solvers.compiling import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 
 # How free z and sz keep the start range between the bounds.
 UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z = range(3)
+NO_WALL = (-math.inf, math.inf, 0.0, 0.0)
 
 
 class Layout(NamedTuple):
@@ -25,6 +26,10 @@ class Layout(NamedTuple):
     ``matrix`` has a column per cell. ``row[p]`` is the first of the parameter's rows in it, or -1
     if it does not vary over cells. A parameter without coefficients has the value of that row, or
     else ``limits[p, 0]``; for the others ``limits`` belongs to the ``link``.
+
+    ``walls[p]`` keeps a formula within bounds that its link does not. On the link's scale it holds
+    the low and the high bound, at which values are cut; a margin inside them; and the stiffness of
+    a quadratic penalty beyond that margin, which keeps a fit from relying on the cut.
     """
 
     matrix: Floats
@@ -36,6 +41,7 @@ class Layout(NamedTuple):
     row: Ints
     link: Ints
     limits: Floats
+    walls: Floats
     signed: Bools
     coupling: int
 
@@ -47,6 +53,8 @@ def _natural(link: int, low: float, high: float, eta: float) -> tuple[float, flo
         return abs(eta), math.copysign(1.0, eta)
     if link == IDENTITY:
         return eta, 1.0
+    if link == SQUARE:
+        return low + eta * eta, 2 * eta
     if link == LOG:
         grown = math.exp(min(max(eta, -40.0), 20.0))
         return low + grown, grown
@@ -81,16 +89,25 @@ def _dot(x: Floats, y: Floats) -> float:
     return total
 
 
+@inline
+def _is_walled(layout: Layout, p: int) -> bool:
+    return layout.walls[p, 1] < math.inf or layout.walls[p, 0] > -math.inf
+
+
 @routine
 def expand_one(
     layout: Layout, coefs: Floats, subject: int, values: Floats, slopes: Floats, at: int
 ) -> None:
-    """Write one problem's values from column ``at``, and their ``slopes`` for `collapse_one`."""
+    """Write one problem's values from column ``at``, and their ``slopes`` for `collapse_one`.
+
+    ``slopes`` has two rows for each parameter and one more. The second set keeps a walled formula's
+    values before they are cut, and the last row serves the coupling.
+    """
     c0, c1 = layout.start[subject], layout.start[subject + 1]
-    n = c1 - c0
+    n, rows = c1 - c0, values.shape[0]
     if n == 0:
         return
-    for p in range(values.shape[0]):
+    for p in range(rows):
         k0, k1, row, link = layout.first[p], layout.first[p + 1], layout.row[p], layout.link[p]
         low, high, out = layout.limits[p, 0], layout.limits[p, 1], values[p, at : at + n]
         if row < 0:
@@ -106,6 +123,9 @@ def expand_one(
                 column, coef = layout.matrix[row + k, c0:c1], coefs[k0 + k] if k1 > k0 else 1.0
                 for i in range(n):
                     out[i] += coef * column[i]
+            for i in range(n if _is_walled(layout, p) else 0):
+                slopes[rows + p, at + i] = out[i]
+                out[i] = min(max(out[i], layout.walls[p, 0]), layout.walls[p, 1])
             eta, value, slope = math.nan, 0.0, 0.0
             for i in range(n if link != IDENTITY else 0):
                 if out[i] != eta:
@@ -124,6 +144,18 @@ def expand_one(
             values[SZ, i], slopes[-1, i] = sz * 2 * min(z, 1 - z), sz
 
 
+@inline
+def _push_back(walls: Floats, eta: Floats, gradient: Floats) -> float:
+    """Add the walls' part to a gradient in ``eta``, and return their penalty."""
+    penalty = 0.0
+    for i in range(eta.size):
+        excess = eta[i] - min(max(eta[i], walls[0] + walls[2]), walls[1] - walls[2])
+        kept = gradient[i] if walls[0] <= eta[i] <= walls[1] else 0.0
+        gradient[i] = kept - walls[3] * excess
+        penalty += 0.5 * walls[3] * excess * excess
+    return penalty
+
+
 @routine
 def collapse_one(
     layout: Layout,
@@ -132,14 +164,17 @@ def collapse_one(
     gradient: Floats,
     at: int,
     out: Floats,
-) -> None:
-    """Turn a gradient by cell, which is overwritten, into ``out`` by coefficient."""
+) -> float:
+    """Turn a gradient by cell, which is overwritten, into ``out`` by coefficient.
+
+    Returns the walls' penalty, which the gradient includes.
+    """
     values, slopes = state
     c0, c1 = layout.start[subject], layout.start[subject + 1]
-    n = c1 - c0
+    n, rows, penalty = c1 - c0, values.shape[0], 0.0
     if n == 0:
         out[:] = 0.0
-        return
+        return penalty
     for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
         z, raw = values[Z, i], slopes[-1, i]
         if layout.coupling == Z_IN_ROOM_OF_SZ:
@@ -148,7 +183,7 @@ def collapse_one(
         else:
             gradient[Z, i] += gradient[SZ, i] * math.copysign(2 * raw, 0.5 - z)
             gradient[SZ, i] *= 2 * min(z, 1 - z)
-    for p in range(values.shape[0]):
+    for p in range(rows):
         k0, k1, row = layout.first[p], layout.first[p + 1], layout.row[p]
         if k1 == k0:
             continue
@@ -160,8 +195,11 @@ def collapse_one(
             continue
         if layout.link[p] != IDENTITY:
             _multiply(own, slopes[p, at : at + n])
+        if _is_walled(layout, p):
+            penalty += _push_back(layout.walls[p], slopes[rows + p, at : at + n], own)
         for k in range(k1 - k0):
             out[k0 + k] = _dot(own, layout.matrix[row + k, c0:c1])
+    return penalty
 
 
 @kernel
@@ -170,7 +208,7 @@ def expand(layout: Layout, coefs: Floats, subjects: Ints) -> tuple[Floats, Float
     size = 0
     for subject in subjects:
         size += layout.start[subject + 1] - layout.start[subject]
-    values, slopes = np.empty((layout.row.size, size)), np.empty((layout.row.size + 1, size))
+    values, slopes = np.empty((layout.row.size, size)), np.empty((2 * layout.row.size + 1, size))
     cells, at = Cells(np.empty(size, np.int64), np.empty(size, np.int64)), 0
     for problem, subject in enumerate(subjects):
         expand_one(layout, coefs[problem], subject, values, slopes, at)
@@ -189,6 +227,6 @@ def collapse(
     for problem, subject in enumerate(subjects):
         size = layout.start[subject + 1] - layout.start[subject]
         totals[problem] = add_up(loglik[at : at + size])
-        collapse_one(layout, subject, state, gradient, at, out[problem])
+        totals[problem] -= collapse_one(layout, subject, state, gradient, at, out[problem])
         at += size
     return totals, out

@@ -6,8 +6,9 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.cautions import cautions
+from ddmx.inference.cautions import Cautions
 from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
 from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes
 from ddmx.inference.hierarchical.nuts import Settings
@@ -40,17 +41,19 @@ def fit_hierarchical(
             f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks a "
             "given value, so cannot join a hierarchical fit. Filter that subject out."
         )
-    likelihood = Likelihood.of_trials(design)
-    settings = _settings(design, likelihood.solver.exact, chains, draws, tune)
+    space = Space(design, sampled=True)
+    likelihood = Likelihood.of_trials(space)
+    settings = _settings(space, likelihood.solver.exact, chains, draws, tune)
     posterior, sampled, settings, too_coarse = _sample(
         likelihood, settings, draws is None, seed, workers
     )
     failure = posterior.diagnostics.failure
     if too_coarse:
         failure = "the solver cannot resolve the posterior draws; narrow the bounds"
-    estimates, detail = summarise(design, posterior)
-    centre, count = detail["coef"].data, len(design.subjects)
-    by_trial = likelihood.at(FINE).by_trial(centre)
+    estimates, detail = summarise(space, posterior)
+    centre, count = posterior.coefs.mean(axis=(0, 1)), len(design.subjects)
+    fine = likelihood.at(FINE)
+    by_trial = fine.by_trial(centre)
     p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
     scalars = {
         "observations": design.observed.digest(),
@@ -60,10 +63,11 @@ def fit_hierarchical(
         "ess": posterior.diagnostics.ess,
         "divergences": float(posterior.diagnostics.divergences),
     }
-    by_subject = {"loglik": np.bincount(design.observed.subject, by_trial, count)}
-    remarks = cautions(design, by_trial, np.nan_to_num(estimates["p_outlier"]).max(axis=1))
-    fitted = Fitted.of(design, estimates, by_subject, scalars, [failure] * count, remarks, detail)
-    return fitted, settings._asdict()
+    by_subject = {"loglik": design.observed.total(by_trial)}
+    cautions = Cautions.of(fine, centre, by_trial, pooled=True)
+    cautions.add_limits(space, estimates)
+    fitted = Fitted.of(space, estimates, by_subject, scalars, [failure] * count, cautions, detail)
+    return fitted, settings._asdict() | {"time_scale": space.slower}
 
 
 def _sample(

@@ -10,7 +10,7 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.optima import in_chunks, search_all
 from ddmx.inference.optimize import Climb, definite
@@ -34,10 +34,11 @@ class Group:
     spread_scale: Floats
 
     @classmethod
-    def of(cls, design: Design) -> "Group":
+    def of(cls, design: Space) -> "Group":
         mean, sd, scale = design.join((term.prior_table() for term in design.terms.values()), 3)
         leader = np.arange(len(design.names))
         for name, term in design.terms.items():
+            leader[design.span(name)] = design.span(name).start + term.basis.spread
             if term.prior.pool_spread:
                 leader[design.span(name)][: term.baseline] = design.span(name).start
         own = np.flatnonzero(~design.shared)
@@ -140,13 +141,14 @@ class Approximation:
 
 def approximate(likelihood: Likelihood, seed: int, workers: Workers) -> Approximation:
     """Alternate between the subjects and the group until both settle."""
-    group, count = Group.of(likelihood.design), len(likelihood.design.subjects)
+    search = Search(likelihood, seed)
+    group, count = Group.of(search.design), len(search.design.subjects)
     x, blank = np.tile(group.mean, (count, 1)), np.zeros((count, len(group.mean), len(group.mean)))
     fit = Approximation(
         group=group,
         location=group.mean.copy(),
         spread=1.5 * group.spread_scale,
-        search=Search(likelihood, seed),
+        search=search,
         modes=Climb(x, np.zeros(count), np.zeros_like(x), blank),
         pull=np.zeros_like(x),
         curvature=blank,

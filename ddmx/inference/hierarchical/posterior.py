@@ -1,5 +1,6 @@
 """Draw from the hierarchical posterior."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from ddmx.inference.hierarchical.transport import Transport, backward, forward, 
 from ddmx.inference.likelihood import Likelihood, wiener_loglik
 from ddmx.inference.parallel import Workers
 from ddmx.solvers.compiling import kernel
-from ddmx.solvers.contract import Observations
+from ddmx.solvers.contract import Cutoffs, Observations
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,16 @@ def _wiener_posterior(
     layout: Layout,
     seen: Observations,
     singletons: bool | None,
+    tails: tuple[Cutoffs, Cutoffs] | None,
     x: Floats,
 ) -> tuple[float, Floats]:
     at = forward(transport, x)
-    loglik, slope = wiener_loglik(layout, seen, singletons, at.coefs, transport.subject)
+    loglik, slope = wiener_loglik(layout, seen, singletons, tails, at.coefs, transport.subject)
     return backward(transport, x, at, loglik, slope)
 
 
 def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensity:
     """Return the log density in the sampler's space, less the likelihood's constant offset."""
-    if arguments := likelihood.wiener:
-        # One compiled call holds no GIL, so that chains run side by side.
-        return lambda x: _wiener_posterior(transport, *arguments, x)
     offset = likelihood.offset[transport.subject]
 
     def log_density(x: Floats) -> tuple[float, Floats]:
@@ -55,7 +54,15 @@ def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensi
         loglik, slope = likelihood(at.coefs, transport.subject)
         return backward(transport, x, at, loglik - offset, slope)
 
-    return log_density
+    if not (arguments := likelihood.wiener):
+        return log_density
+
+    def compiled(x: Floats) -> tuple[float, Floats]:
+        # One compiled call holds no GIL, so that chains run side by side.
+        result = _wiener_posterior(transport, *arguments, x)
+        return log_density(x) if math.isnan(result[0]) else result
+
+    return compiled
 
 
 def draw(

@@ -1,0 +1,294 @@
+"""Coordinates for a formula's coefficients that do not depend on labels, origins or units.
+
+Searches and priors work in these. The formula is split into *blocks*, as in an analysis of
+variance: each is a product of covariates and of contrasts between levels.
+
+- A factor's contrasts are orthogonal and of one length (Rouder et al. 2012), so that a prior with
+  one SD for the block treats all levels alike.
+- A covariate is centred and scaled, and freed of the lower terms in the same columns.
+- A covariate that varies within subjects is centred within each. Where subjects are pooled, their
+  means get a block of their own (Mundlak 1978).
+
+A product is centred only if the formula holds the terms that this needs, so the model stays the one
+that was written.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import combinations
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ddmx.arrays import Bools, Floats, Ints
+from ddmx.errors import DdmxError
+from ddmx.inference.design.expressions import Categories
+from ddmx.inference.design.formulas import Formula, Variables, columns_of
+from ddmx.inference.design.observed import Observed
+
+# What is left of a column, as a share of its size, below which it counts as rounding error.
+_NOTHING = 1e-10
+Names = tuple[str, ...]
+
+
+class Basis(NamedTuple):
+    """Columns of coordinates, and how they turn into the formula's coefficients.
+
+    Attributes
+    ----------
+    matrix
+        A row for each trial.
+    baseline
+        How many leading coordinates are values, not effects: the mean over levels, or the value at
+        each level if the formula has no intercept.
+    unit
+        The change in a slope, or in a difference between levels, for a step in each coordinate.
+    block, spread
+        Each coordinate's block, and a number that those with one SD over subjects have in common.
+    is_mean
+        Marks the effects of subjects' means.
+    to_subject, to_group, to_between
+        Maps to the coefficients of each subject, to those of a subject with average covariates,
+        and to the slopes between subjects. The first has one subject if it is the same for all.
+    """
+
+    matrix: Floats | None
+    names: list[str]
+    baseline: int
+    unit: Floats
+    block: Ints
+    spread: Ints
+    is_mean: Bools
+    to_subject: Floats
+    to_group: Floats
+    to_between: Floats
+
+    @classmethod
+    def of_cells(cls, matrix: Floats | None, names: list[str], inverse: Floats) -> "Basis":
+        """Return a basis with a value for each cell."""
+        each, none = np.arange(len(names)), np.zeros(len(names), dtype=bool)
+        maps = inverse[None], inverse, 0 * inverse
+        return cls(matrix, names, len(names), 1.0 + none, each, each, none, *maps)
+
+
+class _Key(NamedTuple):
+    """A block: the product of covariates that vary ``within`` subjects, others, and contrasts."""
+
+    within: Names
+    others: Names
+    factors: Names
+
+
+class _Block(NamedTuple):
+    """The columns ``(covariates - offsets) ⊗ modifiers``, with ``offsets`` by subject."""
+
+    label: str
+    covariates: Floats
+    offsets: Floats
+    modifiers: Floats
+    unit: Floats
+    spread: Ints
+
+
+class Projection:
+    """Expresses columns in a design matrix, which must have full rank."""
+
+    def __init__(self, matrix: Floats, names: list[str], formula: str) -> None:
+        self._size = np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
+        self._q, self._r = np.linalg.qr(matrix / self._size)
+        left = np.abs(np.r_[np.diag(self._r), np.zeros(len(names) - len(self._r))])
+        if not (left > _NOTHING).all():
+            raise DdmxError(
+                f"The formula {formula!r} is collinear: in these trials, "
+                f"{names[(left > _NOTHING).argmin()]} is constant or follows from the other terms. "
+                "Remove a term."
+            )
+
+    def __call__(self, columns: Floats) -> Floats:
+        return np.linalg.solve(self._r, self._q.T @ columns) / self._size[:, None]
+
+
+def build_basis(
+    formula: Formula,
+    variables: Variables,
+    project: Projection,
+    observed: Observed,
+    within: bool,
+    means: bool,
+) -> Basis:
+    """Return the basis of a formula, ``within`` subjects or not, and with their ``means`` or not."""
+    splitter = _Splitter(formula, variables, observed, within)
+    blocks = [block for block in splitter.blocks() if block.unit.size]
+    parts: list[tuple] = []
+    for block in blocks:
+        plain = project(_product(block.covariates, block.modifiers))
+        if not block.offsets.any():
+            columns = _product(block.covariates, block.modifiers)
+            parts.append((block, False, columns, plain[None], plain, 0 * plain))
+            continue
+        offsets = block.offsets[observed.subject]
+        shift = np.einsum("pq,sj->spjq", project(block.modifiers), block.offsets)
+        shift = shift.reshape(len(shift), *plain.shape)
+        columns = _product(block.covariates - offsets, block.modifiers)
+        parts.append((block, False, columns, plain - shift, plain, 0 * plain))
+        if means:
+            # Scaled by the total SD, so that means which hardly differ have hardly any effect.
+            share = np.repeat((1 + (offsets**2).mean(axis=0)) ** -0.5, block.modifiers.shape[1])
+            block = block._replace(label=f"mean({block.label})", unit=block.unit * share)
+            columns = _product(offsets, block.modifiers) * share
+            parts.append((block, True, columns, shift * share, 0 * plain, plain * share))
+    return _join(sorted(parts, key=lambda part: part[1]), splitter.baseline)
+
+
+def _join(parts: list[tuple], baseline: int) -> Basis:
+    blocks, is_mean, columns, to_subject, to_group, to_between = zip(*parts, strict=True)
+    sizes = [len(block.unit) for block in blocks]
+    first, subjects = np.cumsum([0, *sizes]), max(map(len, to_subject))
+    return Basis(
+        matrix=np.hstack(columns),
+        names=[block.label for block, size in zip(blocks, sizes, strict=True) for _ in range(size)],
+        baseline=baseline,
+        unit=np.concatenate([block.unit for block in blocks]),
+        block=np.repeat(np.arange(len(blocks)), sizes),
+        spread=np.concatenate([b.spread + at for b, at in zip(blocks, first, strict=False)]),
+        is_mean=np.repeat(is_mean, sizes),
+        to_subject=np.dstack([np.broadcast_to(m, (subjects, *m.shape[1:])) for m in to_subject]),
+        to_group=np.hstack(to_group),
+        to_between=np.hstack(to_between),
+    )
+
+
+class _Splitter:
+    def __init__(
+        self, formula: Formula, variables: Variables, observed: Observed, within: bool
+    ) -> None:
+        self.syntax, self.observed = formula.syntax, observed
+        self.ones = np.ones((len(observed.subject), 1))
+        self.codes: dict[str, Ints] = {}
+        self.numbers: dict[str, Floats] = {}
+        for name, value in variables.items():
+            if not isinstance(value, Categories):
+                self.numbers[name] = columns_of(value)
+            elif isinstance(value.contrasts, list):
+                self.numbers[name] = np.array(value.contrasts, dtype=float)[value.data.codes]
+            else:
+                self.codes[name] = value.data.codes.astype(np.int64)
+        self.gaps = dict.fromkeys(self.codes, 1.0)
+        self.cells: Names = ()
+        if () not in self.syntax.terms:
+            whole = (t for t in self.syntax.terms if set(t) <= set(self.codes))
+            self.cells = next(whole, ())
+        self.varying = {name for name in self.numbers if within and self._varies(name)}
+        self._take_pairs_as_factors()
+        self.keys = self._keys()
+        constant = _Key((), (), ()) in self.keys
+        self.baseline = prod(self.codes[name].max() + 1 for name in self.cells) * constant
+
+    def blocks(self) -> Iterator[_Block]:
+        none = np.zeros((1, 1))
+        if self.cells:
+            dummies = [np.eye(self.codes[n].max() + 1)[self.codes[n]] for n in self.cells]
+            each = np.arange(self.baseline)
+            yield _Block(":".join(self.cells), self.ones, none, self._all(dummies), each**0.0, each)
+        for key in self.keys:
+            if not self.cells or key.within or key.others or set(key.factors) - set(self.cells):
+                yield self._block(key)
+
+    def _varies(self, name: str) -> bool:
+        same_subject = np.diff(self.observed.subject) == 0
+        return bool((np.diff(self.numbers[name], axis=0).any(axis=1) & same_subject).any())
+
+    def _take_pairs_as_factors(self) -> None:
+        """A slope over two numbers is a factor's contrast, if the formula has its margins."""
+        for name, column in list(self.numbers.items()):
+            low, high = column.min(), column.max()
+            if column.shape[1] == 1 and low < high and ((column == low) | (column == high)).all():
+                count = len(self._keys())
+                self.codes[name], self.gaps[name] = (column[:, 0] == high) * 1, high - low
+                if len(self._keys()) > count:
+                    del self.codes[name]
+
+    def _keys(self) -> list[_Key]:
+        keys = []
+        for term in map(sorted, self.syntax.terms):
+            factors = [name for name in term if name in self.codes]
+            within = tuple(n for n in term if n in self.varying and n not in factors)
+            others = tuple(name for name in term if name not in (*within, *factors))
+            for size in range(len(factors) + 1):
+                keys += [_Key(within, others, some) for some in combinations(factors, size)]
+
+        def order(key: _Key) -> tuple[int, int]:
+            derived = [not self.syntax.expressions[n].is_column for n in key.within + key.others]
+            return sum(map(len, key)), sum(derived)
+
+        return sorted(dict.fromkeys(keys), key=order)
+
+    def _lower(self, key: _Key, part: str) -> list[Names]:
+        """Return the earlier products, in the same columns, that could replace one part of a key."""
+
+        def columns(names: Names) -> set[str]:
+            return {column for name in names for column in self.syntax.expressions[name].columns}
+
+        own, earlier = getattr(key, part), self.keys[: self.keys.index(key)]
+        alike = (other for other in earlier if other._replace(**{part: own}) == key)
+        return [getattr(o, part) for o in alike if columns(getattr(o, part)) <= columns(own)]
+
+    def _block(self, key: _Key) -> _Block:
+        margins = self._lower(key, "others")
+        lower = [
+            names
+            for names in self._lower(key, "within")
+            if all(_Key(names, others, key.factors) in self.keys for others in margins)
+        ]
+        covariates, offsets, unit = self._standardised(key.within, lower, by_subject=True)
+        others, _, other_unit = self._standardised(key.others, margins, by_subject=False)
+        contrasts = self._all([_contrasts(self.codes[name]) for name in key.factors])
+        unit = np.outer(unit, other_unit).ravel() * prod(2 / self.gaps[n] for n in key.factors)
+        label = ":".join(n for n in self.syntax.expressions if n in (*key[0], *key[1], *key[2]))
+        repeated = (np.repeat(a, contrasts.shape[1]) for a in (unit, np.arange(len(unit))))
+        return _Block(label, covariates, offsets, _product(others, contrasts), *repeated)
+
+    def _standardised(
+        self, names: Names, lower: list[Names], by_subject: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return a product freed of the lower ones, its subjects' means, and its units."""
+        products = [self._all([self.numbers[n] for n in one]) for one in (*lower, names) if one]
+        columns, count = np.hstack(products or [self.ones]), len(self.observed.subjects)
+        size, means = np.sqrt((columns**2).mean(axis=0)), np.zeros((count, columns.shape[1]))
+        if () in lower:
+            columns = columns - columns.mean(axis=0)
+            if by_subject:
+                trials = np.maximum(self.observed.total(self.ones[:, 0]), 1)
+                means = np.column_stack([self.observed.total(x) / trials for x in columns.T])
+        own = (products or [self.ones])[-1].shape[1]
+        weights = _orthonormal(columns - means[self.observed.subject], size)[:, -own:]
+        unit = np.diag(weights[-own:])
+        weights, offsets = weights[:, unit > 0], means @ weights[:, unit > 0]
+        return columns @ weights, offsets * (np.abs(offsets).max() > 1e-8), unit[unit > 0]
+
+    def _all(self, matrices: list[Floats]) -> Floats:
+        return reduce(_product, matrices, self.ones)
+
+
+def _contrasts(codes: Ints) -> Floats:
+    """Return Helmert's contrasts, scaled so that any two levels lie 2 apart."""
+    level, step = np.ogrid[: codes.max() + 1, 1 : codes.max() + 1]
+    return ((step * (level == step) - (level < step)) * np.sqrt(2 / (step * (step + 1))))[codes]
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+
+
+def _orthonormal(columns: Floats, size: Floats) -> Floats:
+    """Return Gram and Schmidt's weights, which are zero for a column that adds nothing."""
+    rest, weights = columns.copy(), np.eye(len(size))
+    for j in range(len(size)):
+        length = np.sqrt((rest[:, j] ** 2).mean())
+        for matrix in (rest, weights):
+            matrix[:, j] *= 1 / length if length > _NOTHING * size[j] else 0.0
+        overlap = rest[:, j] @ rest[:, j + 1 :] / len(rest)
+        for matrix in (rest, weights):
+            matrix[:, j + 1 :] -= np.outer(matrix[:, j], overlap)
+    return weights

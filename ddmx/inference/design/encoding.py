@@ -1,0 +1,124 @@
+"""All that is learned from the fitted trials and gives the coefficients their meaning.
+
+It is stored with the fit, and never derived again: a subset or new trials get the same one.
+"""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+from ddmx.inference.design.conditions import group_rows, has_levels
+from ddmx.inference.design.formulas import Formula, Variables, read_formula
+from ddmx.inference.design.links import LOGIT, NAMES, Link
+from ddmx.inference.design.observed import Observed, Rules
+from ddmx.inference.design.ranges import Range, allowed, choose_link
+from ddmx.inference.spec import Free, Given, Spec
+from ddmx.limits import check_limit
+from ddmx.models.signature import require_same, signature
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a free parameter follows from a trial: ``link(row of the formula @ coefficients)``.
+
+    Values are cut at ``limits``. If the coefficients are not those of the formula's own columns,
+    ``basis`` turns them into those.
+    """
+
+    names: list[str]
+    formula: Formula | None
+    link: Link
+    limits: Range
+    basis: Floats | None = None
+
+    def rows(self, variables: Variables) -> Floats:
+        """Return the design matrix, given the values of the formula's expressions."""
+        assert self.formula is not None
+        matrix = self.formula.matrix(variables)[0]
+        return matrix if self.basis is None else matrix @ self.basis
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The ``rules`` for scoring trials, a `Recipe` for each free parameter, the ``discrete``
+    columns that label estimates, and a signature of the ``model``'s dynamics."""
+
+    rules: Rules
+    recipes: dict[str, Recipe]
+    discrete: list[str]
+    model: dict[str, Any] | None
+
+    @classmethod
+    def learn(cls, spec: Spec, observed: Observed, sampled: bool) -> "Encoding":
+        free = [name for name, role in spec.roles.items() if isinstance(role, Free)]
+        recipes = {name: _recipe(spec, name, observed.frame, sampled) for name in free}
+        count = sum(len(recipe.names) for recipe in recipes.values())
+        check_limit("coefficients per subject", count, "Simplify the formulas.")
+        return cls(observed.rules, recipes, _discrete(spec, observed.frame), signature(spec.model))
+
+    def to_json(self) -> str:
+        plain = asdict(self)
+        for stored, recipe in zip(plain["recipes"].values(), self.recipes.values(), strict=True):
+            stored["link"] = [recipe.link.name, *recipe.link[1:]]
+        return json.dumps(plain, default=np.ndarray.tolist)
+
+    @classmethod
+    def from_json(cls, text: str, spec: Spec) -> "Encoding":
+        """Read a stored encoding, refusing a model that is no longer the one that was fitted."""
+        plain = json.loads(text)
+        if plain["model"] is not None:
+            require_same(spec.model, plain["model"])
+        if set(plain["recipes"]) != {n for n, r in spec.roles.items() if isinstance(r, Free)}:
+            raise DdmxError(
+                f"Model {spec.model.name!r} has other parameters than when it was fitted. Define "
+                "it as it was, or fit again."
+            )
+        rules = Rules(**plain["rules"])
+        rules = replace(rules, rt_range=rules.rt_range and tuple(rules.rt_range))  # type: ignore[arg-type]
+        recipes = {name: _stored(spec, name, **one) for name, one in plain["recipes"].items()}
+        return cls(rules, recipes, plain["discrete"], plain["model"])
+
+
+def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) -> bool:
+    """Return whether ``count`` coefficients are as many as the combinations of some columns."""
+    if any(frame[name][: 4 * count + 100].nunique() > count for name in columns):
+        return False
+    return len(group_rows([frame[name] for name in columns], len(frame))[1]) == count
+
+
+def _recipe(spec: Spec, name: str, frame: pd.DataFrame, sampled: bool) -> Recipe:
+    role, names, formula = spec.roles[name], [name], None
+    assert isinstance(role, Free)
+    if columns := spec.columns_of(name):
+        formula = Formula.learn(role.formula, frame)
+        labels = formula.matrix(formula.variables(frame[:2]))[1]
+        names = [name if label == "Intercept" else f"{name}:{label}" for label in labels]
+    link = choose_link(spec, name, sampled and has_a_value_per_cell(len(names), frame, columns))
+    return Recipe(names, formula, link, allowed(spec, name))
+
+
+def _stored(
+    spec: Spec, name: str, names: list[str], formula: Any, link: Any, limits: Any, basis: Any
+) -> Recipe:
+    kind, low, high = NAMES.index(link[0]), *link[1:]
+    if low is None:  # The link spans all that the model allows.
+        low, high = allowed(spec, name)
+        low = high - 1e3 if kind == LOGIT and np.isinf(low) else low
+    formula, basis = formula and Formula(**formula), basis and np.array(basis)
+    return Recipe(names, formula, Link(kind, low, high), tuple(limits), basis)
+
+
+def _discrete(spec: Spec, frame: pd.DataFrame) -> list[str]:
+    declared = set(spec.conditions)
+    for role in spec.roles.values():
+        if isinstance(role, Free):
+            expressions = read_formula(role.formula).expressions.values()
+            declared.update(*(one.columns for one in expressions if one.declares_levels))
+        elif isinstance(role, Given):
+            declared.update(role.columns)
+    return [name for name in spec.columns if name in declared or has_levels(frame[name])]

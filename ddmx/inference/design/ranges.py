@@ -1,0 +1,121 @@
+"""Where a free parameter may go, where it usually lies, and through which link."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+from ddmx.inference.design.links import ABS, IDENTITY, LOG, LOGIT, SQUARE, Link
+from ddmx.inference.design.observed import Observed
+from ddmx.inference.spec import Free, Spec
+
+Range = tuple[float, float]
+
+_WIDTHS = ("sv", "sz", "st0")
+"""The likelihood is even in these, so that zero is always a stationary point."""
+_USUAL_MEDIANS = (0.2, 2.0)
+"""The median RTs, in seconds, that the models' declared ranges are meant for."""
+
+
+class Ranges(NamedTuple):
+    """The range that a search covers, and the one that holds usual values."""
+
+    bounds: Range
+    typical: Range
+
+
+def time_scales(observed: Observed) -> Floats:
+    """Return how many times slower each subject is than those that declared ranges suit."""
+    medians = pd.Series(observed.time).groupby(observed.subject).median()
+    medians = medians.reindex(range(len(observed.subjects))).to_numpy()
+    return medians / np.clip(medians, *_USUAL_MEDIANS)
+
+
+def allowed(spec: Spec, name: str) -> Range:
+    """Return the range that a free parameter must never leave."""
+    return _within_room(spec, name, _role(spec, name).bounds or spec.declared[name].valid)
+
+
+def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
+    """Return the link of a parameter's formula.
+
+    It follows from the parameter's domain alone, so that bounds cannot bend a formula. The one
+    exception has no shape to bend: values for each condition that are drawn from a population
+    (``drawn_by_cell``), which has to lie within the bounds.
+    """
+    role, parameter = _role(spec, name), spec.declared[name]
+    usual = Link(IDENTITY)
+    if parameter.domain:
+        usual = Link.onto(*_within_room(spec, name, parameter.domain, bounded=False))
+    if role.link is None:
+        bounded = role.bounds or not parameter.domain
+        return Link(LOGIT, *allowed(spec, name)) if drawn_by_cell and bounded else usual
+    low, high = allowed(spec, name)
+    if role.link == "logit" and usual.kind != LOGIT and not math.isfinite(high - low):
+        raise DdmxError(f"link='logit' needs a finite range, which {name} lacks. Give `bounds`.")
+    if role.link == "log" and high <= 0:
+        raise DdmxError(f"link='log' gives positive values, but {name} is at most {high:g}.")
+    others = {"identity": Link(IDENTITY), "log": Link(LOG), "logit": Link(LOGIT, low, high)}
+    return usual if role.link == usual.name else others[role.link]
+
+
+def search_link(name: str, bounds: Range) -> Link:
+    """Return the scale on which a single value is best searched between its bounds."""
+    low, high = bounds
+    if name == "p_outlier":
+        # The root of a rate has the same curvature everywhere, down to no lapses at all.
+        return Link(SQUARE, low)
+    if name in _WIDTHS and low == 0:
+        return Link(ABS)
+    return Link(LOG if name != "z" and 0 < 20 * low <= high else IDENTITY)
+
+
+def ranges(spec: Spec, name: str, link: Link, slower: float) -> Ranges:
+    """Return a parameter's ranges in a task that is ``slower`` times as slow as usual."""
+    role, parameter, noise = _role(spec, name), spec.declared[name], spec.roles["noise"]
+    unit = slower ** parameter.dimension[0]
+    if isinstance(noise, float) and not role.bounds:
+        unit *= noise ** parameter.dimension[1]
+    ends = np.clip([*parameter.bounds, *np.multiply(parameter.bounds, unit)], *parameter.valid)
+    low, high = _within_room(spec, name, role.bounds or (ends.min(), ends.max()))
+    low, high = max(low, link.reach[0]), min(high, link.reach[1])
+    margin = 0.05 * (high - low)
+    typical = low + margin, high - margin
+    if parameter.typical:
+        least, most = (unit * value for value in parameter.typical)
+        inner = max(least, low + margin / 5), min(most, high - margin / 5)
+        if low < least and most < high:
+            typical = least, most
+        elif inner[1] - inner[0] > 0.2 * min(most - least, high - low):
+            typical = inner
+    return Ranges((low, high), typical)
+
+
+def _role(spec: Spec, name: str) -> Free:
+    role = spec.roles[name]
+    assert isinstance(role, Free)
+    return role
+
+
+def _within_room(spec: Spec, name: str, wanted: Range, bounded: bool = True) -> Range:
+    """Narrow a range to what fixed values of other parameters leave to ``name``."""
+    z, sz, t0, st0 = (spec.roles[other] for other in ("z", "sz", "t0", "st0"))
+    least, most = -math.inf, math.inf
+    if name == "z":
+        least = max(sz / 2 if isinstance(sz, float) else 0.0, 1e-9)
+        most = 1 - least
+    elif name == "sz" and isinstance(z, float):
+        most = 2 * min(z, 1 - z)
+    elif name == "t0" and isinstance(st0, float):
+        least = st0 / 2
+    elif name == "st0" and isinstance(t0, float):
+        most = 2 * t0
+    elif name in ("a", "noise") and bounded and _role(spec, name).bounds:
+        least = 1e-6
+    low, high = float(max(wanted[0], least)), float(min(wanted[1], most))
+    if low >= high:
+        raise DdmxError(f"The other parameters leave {name} no room in its bounds. Fix it instead.")
+    return low, high

@@ -1,0 +1,255 @@
+"""A design in the coordinates that an estimator moves, with their ranges and priors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ddmx.arrays import Bools, Floats
+from ddmx.errors import DdmxError
+from ddmx.inference.design.basis import Basis, Projection, build_basis
+from ddmx.inference.design.conditions import combinations, has_levels
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.encoding import has_a_value_per_cell
+from ddmx.inference.design.layout import NO_WALL
+from ddmx.inference.design.links import IDENTITY, Link
+from ddmx.inference.design.observed import Observed
+from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
+from ddmx.inference.design.terms import Term, determined
+from ddmx.inference.priors import Prior
+from ddmx.inference.spec import Free
+
+# The depth, as a share of the typical range, at which a wall costs half a log unit. A search
+# crosses the first by less than its margin; the second is soft enough for the sampler's steps.
+_HARD_WALL, _SOFT_WALL = 2e-4, 2e-2
+
+
+@dataclass(frozen=True)
+class Coordinates(Term):
+    """A free parameter in the coordinates of a `Basis`.
+
+    ``estimable`` says for each subject which coordinates their trials determine. ``boxed`` ones are
+    a value for each condition, which the optimiser holds within ``bounds``; their ``link`` suits
+    the search, and ``reported`` is that of the coefficients.
+    """
+
+    role: Free
+    basis: Basis
+    estimable: Bools
+    bounds: Range
+    typical: Range
+    boxed: bool
+    reported: Link
+
+    @property
+    def baseline(self) -> int:
+        return self.basis.baseline
+
+    @property
+    def shared(self) -> Bools:
+        """Which coordinates all subjects have in common, between-subject effects included."""
+        block = self.basis.block
+        return self.role.shared | (np.bincount(block, self.estimable.any(axis=0)) == 0)[block]
+
+    @property
+    def usual(self) -> Floats:
+        """The typical range on the link scale."""
+        return self.link.coefficient(self.typical)
+
+    @property
+    def wide(self) -> Floats:
+        """Twice the typical range on the link scale, or the whole of bounds that the user set."""
+        low, high = self.usual
+        margin = (high - low) * (10 if self.boxed and self.role.bounds else 0.5)
+        limits = self.link.coefficient(self.bounds)
+        return np.clip(
+            [low - margin, high + margin], *(limits + 0.01 * np.ptp(limits) * np.array([1, -1]))
+        )
+
+    @property
+    def prior(self) -> Prior:
+        """The prior on the baseline, with defaults filled in."""
+        given, (low, high) = self.role.prior or Prior(), self.usual.tolist()
+        sd = (high - low) / 4
+        mean = (low + high) / 2 if given.mean is None else given.mean
+        return replace(given, mean=mean, sd=given.sd or sd, spread=given.spread or sd)
+
+    def prior_table(self) -> Floats:
+        """Return rows with each coordinate's prior mean, prior SD and prior scale of spread."""
+        prior, sd, unit = self.prior, np.ptp(self.usual) / 4, self.basis.unit
+        table = np.zeros((3, len(unit)))
+        table[1] = prior.effect_sd / unit if prior.effect_sd else sd
+        table[2] = prior.effect_spread / unit if prior.effect_spread else sd / 2
+        table[:, : self.baseline] = np.array([[prior.mean], [prior.sd], [prior.spread]])
+        return table
+
+    def box(self) -> Floats:
+        """Return rows with each coordinate's lower and upper limit in a search."""
+        if self.boxed:
+            low, high = self.link.coefficient(self.bounds)
+            low = -high if self.link.even else low
+        else:
+            # Wide enough to reach any usable value, and narrow enough to keep values finite.
+            high = 12.0 if self.link.kind != IDENTITY else 5 * np.abs(self.bounds).sum()
+            low = -high
+        return np.outer([low, high], np.ones(len(self.names)))
+
+    def coefficients(self, x: Floats) -> Floats:
+        """Turn coordinates on (…, subject, coordinate) into the formula's coefficients."""
+        if self.boxed:
+            x = self.reported.coefficient(self.link.value(x))
+        if len(maps := self.basis.to_subject) == 1:
+            return x @ maps[0].T
+        return np.einsum("spk,...sk->...sp", maps, x)
+
+    @property
+    def makes_up(self) -> Bools:
+        """Mark, by (coefficient, coordinate), what each of the formula's coefficients is made of."""
+        size = np.abs(self.basis.to_subject).max(axis=0)
+        return size > 1e-7 * size.max(axis=1, keepdims=True)
+
+
+class Space(Design):
+    """A design whose terms are `Coordinates`. ``design`` is the one that it was made from.
+
+    Parameters
+    ----------
+    sampled
+        Whether the coordinates serve a hierarchical fit rather than point estimates.
+    slower
+        How many times slower the task is than those that the model's ranges are meant for. By
+        default that of the median subject.
+    """
+
+    terms: dict[str, Coordinates]  # type: ignore[assignment]
+
+    def __init__(self, design: Design, sampled: bool, slower: float | None = None) -> None:
+        vars(self).update(vars(design))
+        self.design, self.sampled = design, sampled
+        self.slower = slower or float(np.nanmedian(time_scales(design.observed)))
+        self.terms = {name: self._coordinates(name) for name in design.terms}
+
+    @cached_property
+    def shared(self) -> Bools:
+        """Which coordinates all subjects have in common."""
+        return self.join(term.shared for term in self.terms.values())
+
+    @cached_property
+    def estimable(self) -> Bools:
+        """For each subject, the coordinates that their trials determine."""
+        return self.join((term.estimable for term in self.terms.values()), len(self.subjects))
+
+    @cached_property
+    def own(self) -> Bools:
+        """For each subject, the coordinates of their own that their trials determine."""
+        return self.estimable & ~self.shared
+
+    def coefficients(self, x: Floats) -> Floats:
+        """Turn coordinates on (…, subject, coordinate) into the design's coefficients."""
+        parts = (term.coefficients(x[..., self.span(n)]) for n, term in self.terms.items())
+        return self.join(parts, *x.shape[:-1]).astype(float)
+
+    def across(self, blocks: list[np.ndarray]) -> np.ndarray:
+        """Join each term's array by (coefficient, coordinate) into one for the whole design."""
+        whole = np.zeros((len(self.design.names), len(self.names)))
+        for name, block in zip(self.terms, blocks, strict=True):
+            whole[self.design.span(name), self.span(name)] = block
+        return whole
+
+    @cached_property
+    def makes_up(self) -> Bools:
+        """Mark, by (coefficient, coordinate), what each coefficient is made of."""
+        return self.across([term.makes_up for term in self.terms.values()]) > 0
+
+    def determined(self) -> Bools:
+        """Mark, by subject, the coefficients that a fit without pooling can give."""
+        marks = np.tile(self.usable[:, None], len(self.design.names))
+        for name, term in self.design.terms.items():
+            lacking = ~self.terms[name].estimable.all(axis=1) & self.usable
+            if term.matrix is not None and lacking.any() and not self.terms[name].role.shared:
+                rows, each = self.observed.by_subject(term.matrix), np.eye(len(term.names))
+                for s in np.flatnonzero(lacking):
+                    marks[s, self.design.span(name)] = determined(rows[s], each)
+        return marks
+
+    def at_wall(self, x: Floats) -> dict[str, Bools]:
+        """Return, for each parameter with a wall, the subjects whose coordinates ``x`` touch it."""
+        touching = {}
+        for name, term in self.terms.items():
+            if term.matrix is not None and term.wall[3]:
+                eta = (term.matrix * x[self.observed.subject, self.span(name)]).sum(axis=1)
+                room = np.minimum(eta - term.wall[0], term.wall[1] - eta)
+                close = (room < 1.5 * term.wall[3] ** -0.5) & term.matrix.any(axis=1)
+                touching[name] = self.observed.total(close) > 0
+        return touching
+
+    def _coordinates(self, name: str) -> Coordinates:
+        term, role, observed = self.design.terms[name], self.spec.roles[name], self.observed
+        assert isinstance(role, Free)
+        columns = self.spec.columns_of(name)
+        boxed = not self.sampled and has_a_value_per_cell(len(term.names), observed.frame, columns)
+        basis = self._basis(name, role, boxed)
+        bounds, typical = ranges(self.spec, name, term.link, self.slower)
+        link, wall = search_link(name, bounds), NO_WALL
+        if not boxed:
+            link, wall = term.link, term.wall
+        if wall != NO_WALL:
+            depth = np.ptp(link.coefficient(typical)) * (_SOFT_WALL if self.sampled else _HARD_WALL)
+            wall = *wall[:2], 0.0 if self.sampled else depth, depth**-2
+        estimable = (self.n_trials > 0)[:, None]
+        if basis.matrix is not None:
+            estimable = _independent(basis.matrix, observed) & ~basis.is_mean
+        names = [f"{name}:{label}" if label else name for label in basis.names]
+        rest = role, basis, estimable, bounds, typical, boxed, term.link
+        coordinates = Coordinates(names, basis.matrix, link, wall, term.variables, *rest)
+        if not self.sampled and not role.shared:
+            _require_within_subjects(name, coordinates, columns, observed)
+        return coordinates
+
+    def _basis(self, name: str, role: Free, boxed: bool) -> Basis:
+        term, formula = self.design.terms[name], self.encoding.recipes[name].formula
+        if formula is None or term.matrix is None:
+            return Basis.of_cells(None if boxed else term.matrix, [""], np.ones((1, 1)))
+        project = Projection(term.matrix, term.names, formula.text)
+        if boxed:
+            cell, cells = combinations(self.observed.frame, self.spec.columns_of(name))
+            dummies = np.eye(len(cells))[cell]
+            return Basis.of_cells(dummies, list(cells.index), project(dummies))
+        within = not role.shared
+        basis = build_basis(formula, term.variables, project, self.observed, within, self.sampled)
+        if (~basis.is_mean).sum() != len(term.names):
+            raise DdmxError(
+                f"The terms of {formula.text!r} cannot be told apart within subjects. Simplify the "
+                f"formula for {name}."
+            )
+        return basis
+
+
+def _independent(matrix: Floats, observed: Observed) -> Bools:
+    """Return, for each subject, which columns are not combinations of earlier ones."""
+    gram = np.stack([block.T @ block for block in observed.by_subject(matrix)])
+    # The columns are of order 1 over all trials, so the second term is rounding error.
+    least = 1e-9 * np.diagonal(gram, axis1=1, axis2=2) + 1e-12
+    independent = np.zeros(least.shape, dtype=bool)
+    for j in range(matrix.shape[1]):
+        independent[:, j] = gram[:, j, j] > least[:, j]
+        pivot = np.where(independent[:, j], gram[:, j, j], np.inf)
+        gram -= gram[:, :, j, None] * gram[:, None, j, :] / pivot[:, None, None]
+    return independent
+
+
+def _require_within_subjects(
+    name: str, term: Coordinates, columns: list[str], observed: Observed
+) -> None:
+    """Refuse a term that no subject's own trials say anything about."""
+    lost = [label for label, shared in zip(term.basis.names, term.shared, strict=True) if shared]
+    if term.boxed:
+        factors = [observed.frame[column] for column in columns]
+        each = (c for c in factors if has_levels(c) and c.nunique() > 1)
+        lost = [str(c.name) for c in each if c.groupby(observed.subject).nunique().max() == 1]
+    if lost:
+        raise DdmxError(
+            f"In the formula {term.role.formula!r} for {name}, {lost[0]} does not vary within any "
+            "subject apart from the other terms, so fits of single subjects cannot estimate it. "
+            "Use method='hierarchical', or leave it out and compare the subjects' estimates."
+        )
