@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import betainc, ndtri
 
 from ddmx.arrays import Floats
-from ddmx.compare.samples import aligned, check_correlations, numeric_table
+from ddmx.compare.samples import check_correlations, correlatable, numeric_table
 from ddmx.errors import DdmxError, unknown
 
 METHODS = ("pearson", "spearman")
@@ -23,6 +23,8 @@ def correlate(
     dim: str = "subject",
 ) -> xr.Dataset:
     """Correlate two samples, leaving out pairs with a missing value.
+
+    Two estimates from one hierarchical fit are refused, since shrinkage makes them correlate.
 
     Parameters
     ----------
@@ -46,7 +48,8 @@ def correlate(
     """
     several = isinstance(given, list | tuple) and all(np.ndim(item) for item in given)
     covariates = [] if given is None else list(given) if several else [given]
-    samples = aligned([x, y, *covariates], dim)
+    named = {f"given[{place}]": sample for place, sample in enumerate(covariates)}
+    samples = correlatable({"x": x, "y": y, **named}, dim)
     r, n, spent = xr.apply_ufunc(
         lambda *columns: _coefficient(np.column_stack(columns), method),
         *samples,

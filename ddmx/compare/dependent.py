@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import ndtr, stdtr
 
 from ddmx.compare.correlations import correlate
-from ddmx.compare.samples import aligned, check_correlations, check_size
+from ddmx.compare.samples import check_correlations, check_size, correlatable
 from ddmx.errors import DdmxError, unknown
 
 TESTS = ("williams", "steiger")
@@ -67,7 +67,8 @@ def compare_correlations(
     Returns ``r_xy``, ``r_xz``, ``r_yz``, ``n``, ``difference``, ``statistic``, ``df`` and
     ``pvalue``; the test is NaN for fewer than four subjects.
     """
-    x, y, z = (sample.reset_coords(drop=True) for sample in aligned([x, y, z], dim))
+    samples = correlatable({"x": x, "y": y, "z": z}, dim)
+    x, y, z = (sample.reset_coords(drop=True) for sample in samples)
     complete = x.notnull() & y.notnull() & z.notnull()
     pairs = {"r_xy": (x, y), "r_xz": (x, z), "r_yz": (y, z)}
     r = {k: correlate(a.where(complete), b, method, dim=dim)["r"] for k, (a, b) in pairs.items()}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 import xarray as xr
 
+from ddmx.compare.shrunken import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
 from ddmx.inference.results import combine, estimates_table, model_name, model_names
 
@@ -65,12 +66,22 @@ def parameter_table(
     Returns
     -------
     pandas.DataFrame
-        Indexed by subject and condition columns, with NaN where a fit did not converge.
+        Indexed by subject and condition columns, with NaN where a fit did not converge. Its
+        ``attrs`` say which columns come from a hierarchical fit; two of one fit cannot be
+        correlated.
     """
-    table = pd.DataFrame({"subject": root_of(fits)["subject"].values})
+    root = root_of(fits)
+    table = pd.DataFrame({"subject": root["subject"].values})
     values = {}
     for position, (name, (model, parameter)) in enumerate(columns.items()):
         one = estimates_table(fits, model, parameter).rename(columns={"value": position})
         table, values[position] = table.merge(one), name
     table = table.set_index([key for key in table if key not in values]).rename(columns=values)
-    return table.groupby("subject", sort=False).mean() if average else table
+    if average:
+        table = table.groupby("subject", sort=False).mean()
+    if POOLED_IN in root.coords:
+        fit_of = root[POOLED_IN].to_series()
+        table.attrs[POOLED_IN] = {
+            name: str(fit_of[model_name(fits, model)]) for name, (model, _) in columns.items()
+        }
+    return table

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.compare.shrunken import refuse_shrunken, refuse_shrunken_columns
 from ddmx.errors import DdmxError
 
 
@@ -17,6 +18,20 @@ def aligned(samples: list[Any], dim: str) -> list[xr.DataArray]:
     except ValueError as error:
         sizes = [array.sizes[dim] for array in arrays]
         raise DdmxError(f"The samples cannot be paired: their lengths are {sizes}.") from error
+
+
+def correlatable(samples: dict[str, Any], dim: str) -> list[xr.DataArray]:
+    """Return samples `aligned`, unless two are subjects' estimates from one hierarchical fit."""
+    named = [(role, sample) for role, sample in samples.items() if not _over_draws(sample, dim)]
+    refuse_shrunken(named)
+    return aligned(list(samples.values()), dim)
+
+
+def _over_draws(sample: Any, dim: str) -> bool:
+    """Return whether a sample runs over posterior draws, whose correlation is the posterior's."""
+    if not isinstance(sample, xr.DataArray) or "draw" not in sample.coords:
+        return False
+    return sample["draw"].dims == (sample.dims if sample.ndim == 1 else (dim,))
 
 
 def _labelled(sample: Any, dim: str) -> xr.DataArray:
@@ -33,7 +48,8 @@ def _labelled(sample: Any, dim: str) -> xr.DataArray:
     sample = sample.astype(float)
     if np.isinf(sample).any():
         raise DdmxError("A sample has an infinite value. Set it to NaN to leave it out.")
-    return sample.drop_vars([n for n in sample.coords if n != dim and dim in sample[n].dims])
+    extra = [name for name in sample.coords if name not in sample.xindexes]
+    return sample.drop_vars([name for name in extra if dim in sample[name].dims])
 
 
 def check_correlations(*correlations: Any) -> None:
@@ -50,7 +66,8 @@ def check_size(n: Any, least: int) -> None:
 
 
 def numeric_table(table: Any) -> pd.DataFrame:
-    """Return a DataFrame, Dataset or dict of columns as a table of floats."""
+    """Return a DataFrame, Dataset or dict of columns as a table of floats to correlate."""
+    refuse_shrunken_columns(table)
     if isinstance(table, xr.Dataset):
         table = table.reset_coords(drop=True).to_dataframe()
     table = pd.DataFrame(table)

@@ -40,6 +40,14 @@ def test_parameters_of_two_models_are_correlated_over_subjects(declare):
     assert only_pair(outcome) == pytest.approx((4, *stats.pearsonr(a, v)))
 
 
+def test_two_estimates_of_one_hierarchical_model_are_refused_before_any_fit(declare):
+    models = MODELS | {"plain": {"model": "ddm", "estimator": "hierarchical"}}
+    assert check(declare(models, variables=VARIABLES)).models() == ["plain", "blocks"]
+    variables = VARIABLES | {"t0": {"model": "plain", "parameter": "t0"}}
+    with pytest.raises(DdmxError, match=r"a and t0 are .* population correlation"):
+        check(declare(models, variables=variables))
+
+
 def test_a_table_can_have_a_row_for_each_condition_and_leave_subjects_out(declare):
     outcome = run(declare(table=TABLE, average=False, without=[12]), quiet=True, n_jobs=1)
     rows = ESTIMATES.query("subject != 12")

@@ -1,6 +1,7 @@
 """Correlations between the parameters of one or more models, and their principal components."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import ddmx
+from ddmx.compare.shrunken import shrunken_error
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.outside import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
@@ -55,7 +57,7 @@ class ParameterCorrelations(FitsOrTable):
     Parameters
     ----------
     variables
-        For each name, its ``model`` and ``parameter``.
+        For each name, its ``model`` and ``parameter``. No two may be of one hierarchical model.
     table
         An `EstimateTable` to use instead of ``variables`` and the study's fits.
     without
@@ -102,6 +104,10 @@ class ParameterCorrelations(FitsOrTable):
         for one in self.variables.values():
             if one.parameter not in (known := study.spec(data, one.model).roles):
                 raise unknown(f"parameter of {one.model}", one.parameter, known)
+        for (first, one), (second, other) in combinations(self.variables.items(), 2):
+            pooled = study.estimator(data, one.model).method == "hierarchical"
+            if pooled and one.model == other.model:
+                raise shrunken_error(first, second, f' Give {one.model} estimator = "mle".')
         return study.trials(data)["subject"].values.tolist()
 
     def run(self, study: Study) -> Iterator[Item]:
