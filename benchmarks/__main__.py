@@ -9,7 +9,16 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import HEADER
 
-GROUPS = ("densities", "fits", "sampling", "comparisons", "features", "commands", "scale")
+GROUPS = (
+    "densities",
+    "fits",
+    "sampling",
+    "comparisons",
+    "history",
+    "features",
+    "commands",
+    "scale",
+)
 
 
 def main() -> None:

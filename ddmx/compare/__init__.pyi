@@ -13,6 +13,7 @@ from .dependent import compare_correlations as compare_correlations
 from .dependent import steiger as steiger
 from .draws import to_arviz as to_arviz
 from .estimates import parameter_table as parameter_table
+from .history import history_test as history_test
 from .leave_one_out import loo as loo
 from .leave_one_out import waic as waic
 from .nested import likelihood_ratio as likelihood_ratio
