@@ -32,7 +32,8 @@ def repeats(frame):
 def outcome(tmp_path_factory):
     analyses = [
         {"kind": "repetition"},
-        {"kind": "shift_correlations"},
+        {"kind": "shift_correlations", "procedure": "circular"},
+        {"kind": "shift_correlations", "name": "valid", "folds": 3},
         {"kind": "drift_sensitivity", "models": ["both"], "data": ["one"]},
         {"kind": "conditional_bias", "simulations": 20},
         {
@@ -74,7 +75,7 @@ def sampled():
 
 def test_every_figure_is_saved(outcome):
     names = {path.stem for path in (outcome.report.parent / "figures").iterdir()}
-    assert len(names) == 12
+    assert len(names) == 14
     assert {"repetition", "psychometric", "drift_sensitivity", "conditional_bias"} < names
 
 
@@ -101,6 +102,45 @@ def test_correlations_match_scipy_and_combine(outcome):
     np.testing.assert_allclose(
         outcome.tables["shift_correlations-steiger"]["difference"], differences
     )
+
+
+def test_the_default_is_the_history_test(outcome):
+    fits, seed = outcome.study.fits("two", "both"), outcome.study.seed
+    expected = ddmx.compare.history_test(fits, seed=seed, folds=3, n_jobs=1)
+    table = outcome.tables["valid"].query("data == 'two'")
+    for column in ("r", "n", "lower", "upper", "pvalue", "log_bf"):
+        np.testing.assert_allclose(table[column], expected[column])
+    row = outcome.tables["valid-steiger"].set_index("data").loc["two"]
+    pair = expected.sel(parameter="z", versus="v_bias")
+    assert row["difference"] == pytest.approx(-np.diff(expected["r"]).item())
+    assert [row["statistic"], row["df"], row["pvalue"]] == pytest.approx(
+        [pair[f"steiger_{name}"].item() for name in ("statistic", "df", "pvalue")]
+    )
+    points = outcome.tables["valid-subjects"].query("data == 'two'")
+    np.testing.assert_allclose(points["v_bias"], expected["shift"].sel(parameter="v_bias"))
+    np.testing.assert_allclose(points["p_repeat"], expected["p_repeat"])
+
+
+def test_the_papers_procedure_says_that_it_is_circular(outcome):
+    for suffix in ("", "-steiger", "-combined", "-subjects"):
+        assert set(outcome.tables[f"shift_correlations{suffix}"]["procedure"]) == {"circular"}
+        assert set(outcome.tables[f"valid{suffix}"]["procedure"]) == {"cross_fitted"}
+    report = outcome.report.read_text()
+    assert "This procedure is circular" in report
+    assert "this is circular, and overstates the evidence" in report
+
+
+def test_the_report_says_what_the_test_left_out_and_cannot_show(tmp_path):
+    frame = FRAMES["one"]
+    frame = frame[(frame["subject"] > 1) | (frame.groupby("subject").cumcount() < 30)]
+    experiment = Experiment(
+        data={"d": frame},
+        models={"drift": NONE | {"v_bias": "~ prevresp"}},
+        analyses=[{"kind": "shift_correlations", "parameters": ["v_bias"], "figures": []}],
+    )
+    report = run(experiment, tmp_path / "out", n_jobs=1, quiet=True).report.read_text()
+    assert "leaves out 1 of 8 subjects" in report
+    assert "only v_bias shifts" in report
 
 
 def test_drift_and_dprime_are_correlated_within_levels(outcome):
@@ -174,6 +214,7 @@ def test_a_shift_is_twice_the_coefficient_of_a_signed_column(sampled):
     ("analysis", "message"),
     [
         ({"kind": "shift_correlations", "models": ["none"]}, "No model lets z and v_bias depend"),
+        ({"kind": "shift_correlations", "folds": 100}, "0 of 8 do. .* fewer `folds`"),
         ({"kind": "shift_posteriors"}, "hierarchical"),
         ({"kind": "repetition", "previous": "before"}, "before"),
         ({"kind": "conditional_bias", "slow": [7]}, "bins from 1 to 6"),

@@ -44,6 +44,8 @@ def test_the_motion_data_give_the_papers_result(published, offline, reference):
         )
         for kind in wanted
     ]
+    valid = next(a for a in declared.analyses if a.name == "history_test")
+    analyses.append(valid.model_copy(update={"data": None}))
     models = {
         name: declared.resolve(name, "motion").declared() for name in ("start", "drift", "both")
     }
@@ -71,6 +73,9 @@ def test_the_motion_data_give_the_papers_result(published, offline, reference):
     r = outcome.tables["shift_correlations"].set_index("parameter")["r"]
     assert r["z"] == pytest.approx(-0.011, abs=0.08)
     assert r["v_bias"] == pytest.approx(0.875, abs=0.02)
+    valid = outcome.tables["history_test"].set_index("parameter")
+    assert valid.loc["v_bias", "pvalue"] < 0.001 < 0.05 < valid.loc["z", "pvalue"]
+    assert 0.6 < valid.loc["v_bias", "r"] < r["v_bias"] - 0.05
     summary = outcome.tables["conditional_bias-summary"].set_index("source")
     observed = summary.loc["(observed)"]
     shortfall = (observed["slow_mean"] - summary["slow_mean"]) / observed["slow_sem"]

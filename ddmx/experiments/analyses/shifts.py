@@ -1,8 +1,10 @@
 """How far the previous choice shifts each parameter, and which shift explains P(repeat)."""
 
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,11 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.errors import DdmxError
+from ddmx.compare.history import FEWEST_SUBJECTS, FOLDS, prepare_folds
+from ddmx.compare.history_spec import shifting
+from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.analyses.repetition import Repeating
-from ddmx.experiments.analysis import Figure, Item, Table, register_analysis
+from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.drawing import bayes_text, grids, p_text
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
@@ -20,7 +24,21 @@ from ddmx.experiments.units import Key
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FEWEST_SUBJECTS = 4
+CIRCULAR = (
+    "This procedure is circular: shifts and P(repeat) come from the same trials, so they correlate "
+    "even without a history effect."
+)
+HALVES = "Shifts are from half of the folds and P(repeat) from the others; r uses every fold."
+_SINGLE = ("r", "n", "lower", "upper", "pvalue", "log_bf")
+_PAIR = ("difference", "statistic", "df", "pvalue")
+
+
+class Correlations(NamedTuple):
+    """One fit's P(repeat) and shifts by subject, and the statistics of each shift and each pair."""
+
+    points: xr.Dataset
+    single: dict[str, xr.Dataset]
+    pairs: dict[tuple[str, str], xr.Dataset]
 
 
 def fits_that_shift(study: Study, parameters: list[str], column: str) -> list[Key]:
@@ -50,6 +68,12 @@ class ShiftCorrelations(Repeating):
     ----------
     parameters
         The parameters whose shifts are correlated with P(repeat), and compared pair by pair.
+    procedure
+        ``"cross_fitted"`` is `ddmx.compare.history_test`. ``"circular"`` is that of Urai et al.
+        (2018), who took both measures from the same trials; it is significant in most studies
+        that have no history effect. Only it uses ``counter``.
+    folds
+        The number of folds, and of refits, of the cross-fitted test.
     method
         ``"pearson"`` or ``"spearman"``.
     test
@@ -59,23 +83,141 @@ class ShiftCorrelations(Repeating):
     """
 
     parameters: list[str] = Field(default=["z", "v_bias"], min_length=1)
+    procedure: Literal["cross_fitted", "circular"] = "cross_fitted"
+    folds: int = Field(FOLDS, ge=2)
     method: Literal["pearson", "spearman"] = "pearson"
     test: Literal["williams", "steiger"] = "williams"
     figures: list[Literal["scatter", "forest"]] = Field(default=["scatter", "forest"])
 
     def check(self, study: Study) -> None:
-        super().check(study)
-        for data, _ in fits_that_shift(study, self.parameters, self.previous):
+        keys = fits_that_shift(study, self.parameters, self.previous)
+        if self._circular:
+            super().check(study)
+        for data, model in keys:
             if (count := study.trials(data).sizes["subject"]) < FEWEST_SUBJECTS:
                 raise DdmxError(
                     f"A correlation needs at least {FEWEST_SUBJECTS} subjects; {data} has {count}."
                 )
+            if not self._circular:
+                prepare_folds(study.trials(data, model), self.previous, self.folds, study.seed)
 
     def run(self, study: Study) -> Iterator[Item]:
         study = study.only(fits_that_shift(study, self.parameters, self.previous))
-        values = {key: self._values(study, key) for key in study}
-        single = pd.DataFrame([row for k in study for row in self._correlations(k, values[k])])
-        tests = pd.DataFrame([row for k in study for row in self._differences(k, values[k])])
+        analyse = self._on_the_same_trials if self._circular else self._cross_fitted
+        results = {key: analyse(study, key) for key in study}
+        if not self._circular:
+            yield from self._cautions(study, results)
+        for item in self._items(study, results):
+            if self._circular:
+                caption = f"{item.caption} {CIRCULAR}".strip()
+                item = replace(item, title=f"{item.title} (circular)", caption=caption)
+            if isinstance(item, Table):
+                item = replace(item, frame=item.frame.assign(procedure=self.procedure))
+            yield item
+
+    def methods(self) -> str:
+        statistics = (
+            f"({self.method.title()}'s r, with JZS Bayes factors), and dependent correlations were "
+            f"compared with {self._statistic}"
+        )
+        if self._circular:
+            return (
+                "As in Urai et al. (2018), history shifts were correlated with P(repeat) on the "
+                f"same trials {statistics}; this is circular, and overstates the evidence."
+            )
+        return (
+            f"Interleaved blocks of trials were dealt into {self.folds} folds; history shifts from "
+            "unpooled maximum-likelihood refits without each fold were correlated with that "
+            f"fold's P(repeat), balanced over previous responses and stimuli {statistics}, all "
+            "allowing for the dependence between folds."
+        )
+
+    @property
+    def _circular(self) -> bool:
+        return self.procedure == "circular"
+
+    @property
+    def _statistic(self) -> str:
+        return "Williams' t" if self.test == "williams" else "Steiger's z"
+
+    def _cross_fitted(self, study: Study, key: Key) -> Correlations:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            result = ddmx.compare.history_test(
+                study.fits(*key),
+                key[1],
+                self.previous,
+                study.seed,
+                folds=self.folds,
+                method=self.method,
+                test=self.test,
+                mapper=study.map,
+            )
+        single = {name: result.sel(parameter=name) for name in self.parameters}
+        pairs = {}
+        for first, second in combinations(self.parameters, 2):
+            pair = single[first].sel(versus=second)
+            tested = pair.rename({f"steiger_{name}": name for name in ("statistic", "df")})
+            difference = pair["r"].item() - single[second]["r"].item()
+            pairs[first, second] = tested.assign(
+                difference=difference, pvalue=pair["steiger_pvalue"]
+            )
+        shifts = result["shift"].sel(parameter=self.parameters).to_dataset("parameter")
+        return Correlations(result[["p_repeat"]].assign(shifts), single, pairs)
+
+    def _on_the_same_trials(self, study: Study, key: Key) -> Correlations:
+        fit, columns = study.fits(*key), {"p_repeat": self.p_repeat(study.trials(key[0]))}
+        pooled = study.estimator(*key).method == "hierarchical"
+        for name in self.parameters:
+            shift = ddmx.compare.contrast(fit, name, self.previous).isel(model=0)
+            # Without its coordinates, a shrunken shift is not refused: the paper compared them.
+            columns[name] = shift.where(shift["converged"] | pooled).reset_coords(drop=True)
+        points = xr.merge([v.rename(name) for name, v in columns.items()], join="outer")
+        repeats, single = points["p_repeat"], {}
+        for name in self.parameters:
+            result = ddmx.compare.correlate(repeats, points[name], self.method)
+            r, n = result["r"].item(), result["n"].item()
+            log_bf = ddmx.compare.log_bayes_factor(r, n) if np.isfinite(r) else np.nan
+            single[name] = result.assign(log_bf=log_bf)
+        pairs = {
+            (first, second): ddmx.compare.compare_correlations(
+                repeats, points[first], points[second], self.method, self.test
+            )
+            for first, second in combinations(self.parameters, 2)
+        }
+        return Correlations(points, single, pairs)
+
+    def _cautions(self, study: Study, results: dict[Key, Correlations]) -> Iterator[Note]:
+        if self.counter:
+            yield Note(
+                f"`counter` serves only the circular procedure; this test reads {self.previous}."
+            )
+        for (data, model), result in results.items():
+            if missing := int(result.points["p_repeat"].isnull().sum()):
+                yield Note(
+                    f"The test of {model} on {data} leaves out {missing} of "
+                    f"{result.points.sizes['subject']} subjects, who have too few trials or no "
+                    "converged refit.",
+                    warning=True,
+                )
+            if len(lone := shifting(study.spec(data, model), self.previous)) == 1:
+                yield Note(
+                    f"In {model} on {data} only {lone[0]} shifts, so it also absorbs a history "
+                    "effect on any other parameter. A correlation shows that subjects differ in "
+                    f"their history effects, not that these act on {lone[0]}."
+                )
+
+    def _items(self, study: Study, results: dict[Key, Correlations]) -> Iterator[Table | Figure]:
+        single = pd.DataFrame(
+            {"data": data, "model": model, "parameter": name, **_numbers(one, _SINGLE)}
+            for (data, model), result in results.items()
+            for name, one in result.single.items()
+        )
+        tests = pd.DataFrame(
+            {"data": data, "model": model, "first": first, "second": second, **_numbers(one, _PAIR)}
+            for (data, model), result in results.items()
+            for (first, second), one in result.pairs.items()
+        )
+        values = {key: result.points for key, result in results.items()}
         combined = _combined(single)
         for model in study.models():
             rows = single[single["model"] == model]
@@ -84,13 +226,14 @@ class ShiftCorrelations(Repeating):
                 yield from self._scatter(study, rows, values, name)
             if "forest" in self.figures and rows["data"].nunique() > 1:
                 yield self._forest(study, rows, combined.loc[model], name)
-        caption = (
-            "With Fisher's 95% interval and the JZS Bayes factor for a correlation (natural log)."
-        )
+        caption = "With a 95% interval and the JZS Bayes factor for a correlation (natural log)."
+        if not self._circular:
+            caption += " Shifts and P(repeat) come from different blocks of trials."
         yield Table("Correlations of shifts with P(repeat)", single, caption=caption, main=True)
         if len(tests):
-            statistic = "Williams' t" if self.test == "williams" else "Steiger's z"
-            caption = f"The first parameter's r minus the second's, with {statistic}, two-sided."
+            caption = (
+                f"The first parameter's r minus the second's, with {self._statistic}, two-sided."
+            )
             yield Table("Steiger's tests", tests, name="steiger", caption=caption, main=True)
         if len(study.data) > 1:
             caption = "The unweighted mean of r, and the product of the data sets' Bayes factors."
@@ -99,40 +242,8 @@ class ShiftCorrelations(Repeating):
             )
         frames = {key: table.to_dataframe() for key, table in values.items()}
         subjects = pd.concat(frames, names=["data", "model"])
-        yield Table("Shifts of each subject", subjects, name="subjects")
-
-    def methods(self) -> str:
-        test = "Williams' t" if self.test == "williams" else "Steiger's z"
-        return (
-            f"History shifts were correlated with P(repeat) ({self.method.title()}'s r, with JZS "
-            f"Bayes factors), and dependent correlations were compared with {test}."
-        )
-
-    def _values(self, study: Study, key: Key) -> xr.Dataset:
-        """Return P(repeat) and the shifts by subject, without subjects whose own fit failed."""
-        fit, columns = study.fits(*key), {"p_repeat": self.p_repeat(study.trials(key[0]))}
-        pooled = study.estimator(*key).method == "hierarchical"
-        for name in self.parameters:
-            shift = ddmx.compare.contrast(fit, name, self.previous).isel(model=0)
-            columns[name] = shift.where(shift["converged"] | pooled).reset_coords(drop=True)
-        return xr.merge([v.rename(name) for name, v in columns.items()], join="outer")
-
-    def _correlations(self, key: Key, values: xr.Dataset) -> Iterator[dict[str, object]]:
-        for name in self.parameters:
-            result = ddmx.compare.correlate(values["p_repeat"], values[name], self.method)
-            r, n = result["r"].item(), result["n"].item()
-            log_bf = ddmx.compare.log_bayes_factor(r, n) if np.isfinite(r) else np.nan
-            row = {str(column): value.item() for column, value in result.items()}
-            yield {"data": key[0], "model": key[1], "parameter": name, **row, "log_bf": log_bf}
-
-    def _differences(self, key: Key, values: xr.Dataset) -> Iterator[dict[str, object]]:
-        for first, second in combinations(self.parameters, 2):
-            samples = values["p_repeat"], values[first], values[second]
-            result = ddmx.compare.compare_correlations(*samples, self.method, self.test)
-            row = {
-                name: result[name].item() for name in ("difference", "statistic", "df", "pvalue")
-            }
-            yield {"data": key[0], "model": key[1], "first": first, "second": second, **row}
+        caption = "" if self._circular else HALVES
+        yield Table("Shifts of each subject", subjects, name="subjects", caption=caption)
 
     def _scatter(
         self, study: Study, rows: pd.DataFrame, values: dict[Key, xr.Dataset], name: str
@@ -149,12 +260,13 @@ class ShiftCorrelations(Repeating):
             )
             return f"{study.label(row['data'])}\nr = {row['r']:.2f}, {p_text(row['pvalue'])}"
 
+        caption = "Dots: subjects. Crosses: mean ± SEM. A line is drawn where p < 0.05."
         yield from grids(
             f"Shifts against P(repeat): {study.model_label(rows['model'].iloc[0])}",
             rows.to_dict("records"),
             draw,
             name=f"scatter {name}",
-            caption="Dots: subjects. Crosses: mean ± SEM. A line is drawn where p < 0.05.",
+            caption=caption if self._circular else f"{caption} {HALVES}",
             columns=len(self.parameters),
         )
 
@@ -176,6 +288,10 @@ class ShiftCorrelations(Repeating):
 
     def _colour(self, parameter: str) -> str:
         return ddmx.plot.style.colour(1 + self.parameters.index(parameter))
+
+
+def _numbers(result: xr.Dataset, names: tuple[str, ...]) -> dict[str, float]:
+    return {name: result[name].item() for name in names}
 
 
 def _combined(single: pd.DataFrame) -> pd.DataFrame:
