@@ -21,13 +21,23 @@ from scipy import stats
 import ddmx
 from ddmx.arrays import Floats
 from ddmx.experiments import Simulation
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results import detail
 from ddmx.inference.simulation import simulate_design
 
-# The default window follows the slowest RT, and a model that depends on its data has no prior draw.
-SPEC = ddmx.Spec("ddm", z="free", v_bias="~ prevresp", sv="shared", outlier_window=5)
+# A model that depends on its data has no prior draw, so nothing here follows the RTs.
+SPEC = ddmx.Spec(
+    "ddm",
+    t0=ddmx.Free(prior=ddmx.Prior(-1.2, 0.55, 0.55)),
+    a=ddmx.Free(prior=ddmx.Prior(0.35, 0.52, 0.52)),
+    v=ddmx.Free(prior=ddmx.Prior(1, 2, 2)),
+    z="free",
+    v_bias=ddmx.Free("~ prevresp", prior=ddmx.Prior(0, 1, 1, 1, 0.5)),
+    sv=ddmx.Free(shared=True, prior=ddmx.Prior(-0.7, 0.8)),
+    outlier_window=5,
+)
 KEPT_DRAWS = 100
 ALPHA = 0.05
 DIAGNOSTICS = ["rhat", "ess", "divergences"]
@@ -45,7 +55,7 @@ def template(subjects: int, trials: int) -> xr.Dataset:
     return ddmx.data.as_trials(xr.Dataset(tiled))
 
 
-def draw_prior(design: Design, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+def draw_prior(design: Space, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
     """Return group means, spreads (zero if shared) and each subject's coefficients."""
     mean, sd, scale = np.hstack([term.prior_table() for term in design.terms.values()])
     location = rng.normal(mean, sd)
@@ -55,9 +65,12 @@ def draw_prior(design: Design, rng: np.random.Generator) -> tuple[Floats, Floats
 
 def rank_study(trials: xr.Dataset, fitted: ddmx.Spec, seed: list[int], **options: Any) -> pd.Series:
     """Simulate one study from the priors of `SPEC`, and rank its truth in a fit, from 0 to 1."""
-    rng, design = np.random.default_rng(seed), Design(SPEC, trials, sampled=True)
+    rng, design = (
+        np.random.default_rng(seed),
+        Space(build_design(SPEC, trials, "hierarchical"), sampled=True),
+    )
     location, spread, coefs = draw_prior(design, rng)
-    study = simulate_design(design, trials, coefs, 1, rng).isel(repeat=0)
+    study = simulate_design(design, trials, coefs, None, rng)
     with warnings.catch_warnings(action="ignore", category=ddmx.FitWarning):
         fits = ddmx.fit(
             study, fitted, "hierarchical", seed=int(rng.integers(2**31)), n_jobs=1, **options
@@ -68,11 +81,13 @@ def rank_study(trials: xr.Dataset, fitted: ddmx.Spec, seed: list[int], **options
     # Thinning leaves nearly independent draws, which the ranks assume.
     sample = sample.isel(sample=np.linspace(0, sample.sizes["sample"] - 1, KEPT_DRAWS).astype(int))
 
-    names, own = np.array(design.names), ~design.shared
-    loglik = Likelihood.of_trials(Design(SPEC, study, sampled=True)).by_trial(coefs).sum()
+    has = np.isin(design.design.names, node["coefficient"])
+    names, own = np.array(design.design.names)[has], ~design.shared[has]
+    loglik = Likelihood.of_trials(build_design(SPEC, study, "hierarchical")).by_trial(coefs).sum()
+    location, spread, coefs = location[has], spread[has], coefs[:, has]
     # Fast lapses give t0 several modes. A choice of subject by the data alone keeps ranks uniform.
     rt = np.sort(study["rt"].values, axis=1)
-    hasty, t0 = np.argmax(rt[:, 5] / rt[:, 0]), design.names.index("t0")
+    hasty, t0 = np.argmax(rt[:, 5] / rt[:, 0]), list(names).index("t0")
     groups = [
         ([f"group {name}" for name in names], sample["group_mean"].values, location),
         ([f"spread of {name}" for name in names[own]], sample["group_sd"].values, spread[own]),

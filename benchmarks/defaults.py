@@ -76,7 +76,9 @@ def study(scenario: Scenario, method: str, subjects: int, trials: int, seed: Any
         fits = ddmx.fit(read, ddmx.Spec("ddm", **options), method, seed=1, n_jobs=1)
     columns = {"ok": fits["status"].values.ravel() == "ok"}
     for name in ("v", "a"):
-        estimate, lower, upper = (fits[name + end].values.ravel() for end in ("", "_lower", "_upper"))
+        estimate, lower, upper = (
+            fits[name + end].values.ravel() for end in ("", "_lower", "_upper")
+        )
         columns[f"bias of {name}"] = estimate / truth[name] - 1
         columns[f"coverage of {name}"] = (lower <= truth[name]) & (truth[name] <= upper)
     return pd.DataFrame(columns)

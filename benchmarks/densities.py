@@ -9,9 +9,10 @@ from scipy import stats
 
 import ddmx
 from benchmarks.harness import HISTORY, Row, peer, study, timed
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.restore import restore
+from ddmx.inference.restore import FittedModel
 
 DDM = ddmx.get_model("ddm")
 PLAIN = {"v": 1.0, "sv": 0.5, "a": 1.5, "z": 0.45, "sz": 0.0, "t0": 0.3, "st0": 0.0}
@@ -68,7 +69,7 @@ def _likelihood(wfpt: object, task: str, values: dict[str, float], least: int) -
 
     def ours(part: np.ndarray) -> partial:
         trials = ddmx.read_trials(pd.DataFrame({"rt": abs(part), "response": np.sign(part)}))
-        design = Design(spec, trials, sampled=False)
+        design = Space(build_design(spec, trials, "mle"), sampled=False)
         # With a free sz, the coefficient of z is a share of the room that sz leaves.
         given = values | {"z": (values["z"] - values["sz"] / 2) / (1 - values["sz"])}
         x = np.array([[term.link.coefficient(given[name]) for name, term in design.terms.items()]])
@@ -83,8 +84,8 @@ def _likelihood(wfpt: object, task: str, values: dict[str, float], least: int) -
 
 
 def _in_cells() -> Row:
-    design, coefs = restore(ddmx.fit(study(26, 490), ddmx.Spec(sv=0.5, **HISTORY)))
-    seconds = timed(partial(Likelihood.of_trials(design), coefs, np.arange(26)))[0]
+    fitted = FittedModel.of(ddmx.fit(study(26, 490), ddmx.Spec(sv=0.5, **HISTORY)))
+    seconds = timed(partial(Likelihood.of_trials(fitted.design), fitted.coefs, np.arange(26)))[0]
     return Row("DDM log-likelihood and gradient in 104 cells", seconds / (26 * 490))
 
 

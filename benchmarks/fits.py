@@ -10,7 +10,7 @@ import ddmx
 from benchmarks.harness import Row, once, peer, timed
 from ddmx import Free, Spec
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.restore import restore
+from ddmx.inference.restore import FittedModel
 from ddmx.solvers.contract import FINEST
 
 GRID = {"dx": 0.005, "dt": 0.005}
@@ -34,7 +34,7 @@ def rows() -> Iterator[Row]:
 def _ours(task: str, trials: Any, spec: Spec) -> tuple[Row, float]:
     """Time a fit. Its error is that of the reported log-likelihood, against a far finer grid."""
     seconds, fits = timed(lambda: ddmx.fit(trials, spec, n_jobs=1), 1)
-    design, coefs = restore(fits)
+    design, coefs = (fitted := FittedModel.of(fits)).design, fitted.coefs
     exact = Likelihood.of_trials(design).at(FINEST + 1)(coefs, np.array([0]), False)[0][0]
     return Row(task, seconds, abs(fits["loglik"].item() - exact)), exact
 

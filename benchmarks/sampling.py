@@ -11,7 +11,7 @@ import pandas as pd
 import ddmx
 from benchmarks.harness import HISTORY, Row, peer, study
 
-SPEC = ddmx.Spec("ddm", sv="shared", **HISTORY)
+SPEC = ddmx.Spec("ddm", sv="shared", p_outlier=0.05, **HISTORY)
 
 
 def rows() -> Iterator[Row]:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.estimates import root_of, warn_unconverged
+from ddmx.compare.estimates import warn_unconverged
 from ddmx.data.cells import label, matches
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.design.conditions import combinations
-from ddmx.inference.results import conditions_of, detail, model_name, settings_of
+from ddmx.inference.results import conditions_of, detail, model_name, root_of, settings_of
 
 
 def contrast(

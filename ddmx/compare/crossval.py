@@ -9,7 +9,7 @@ from ddmx.compare.jobs import Mapper, check_count, run_jobs
 from ddmx.errors import DdmxError
 from ddmx.inference.design.conditions import group_rows
 from ddmx.inference.design.design import Design
-from ddmx.inference.design.terms import determined
+from ddmx.inference.design.rank import determined
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.parallel import Workers
 from ddmx.inference.point import fit_point
@@ -93,8 +93,8 @@ def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
     fold = np.empty(len(subject), dtype=np.int64)
     fold[order] = np.arange(len(subject)) % folds
     for design in designs:
-        for name, term in design.terms.items():
-            matrix = np.ones((len(fold), 1)) if term.matrix is None else term.matrix
+        for name in design.terms:
+            matrix = design.evidence(name)
             shared = getattr(design.spec.roles[name], "shared", False)
             edges = np.cumsum(design.n_trials)[: 0 if shared else -1]
             for rows, own in zip(np.split(matrix, edges), np.split(fold, edges), strict=True):

@@ -8,18 +8,9 @@ import xarray as xr
 
 from ddmx.compare.shrunken import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.results import combine, estimates_table, model_name, model_names
+from ddmx.inference.results import combine, estimates_table, model_name, root_of
 
 Fits = xr.DataTree | Iterable[xr.DataTree]
-
-
-def root_of(fits: xr.DataTree, models: Sequence[str] | None = None) -> xr.Dataset:
-    """Return the estimates of the named models, or of all."""
-    model_names(fits)
-    root = fits.to_dataset(inherit=False)
-    if models is None:
-        return root
-    return root.sel(model=[model_name(fits, name) for name in dict.fromkeys(models)])
 
 
 def comparable(fits: Fits, models: Sequence[str] | None = None) -> xr.Dataset:

@@ -10,13 +10,12 @@ from ddmx.compare.contrasts import contrast
 from ddmx.compare.correlations import METHODS
 from ddmx.compare.cross_fitted import cross_fitted_correlations, fold_values
 from ddmx.compare.dependent import TESTS
-from ddmx.compare.estimates import root_of
 from ddmx.compare.history_folds import FEWEST_IN_FOLD, UNUSED, deal_blocks, repetition_in_folds
 from ddmx.compare.history_spec import shifting, unpooled_spec
 from ddmx.compare.jobs import Mapper, check_count, run_jobs
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.fitting import fit
-from ddmx.inference.results import model_name, settings_of, spec_of, trials_of
+from ddmx.inference.results import model_name, root_of, settings_of, spec_of, trials_of
 from ddmx.inference.spec import Spec
 
 FOLDS = 4

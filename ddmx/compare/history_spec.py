@@ -1,11 +1,11 @@
 """The spec that the history test refits: a model's own, with every shift free for each subject."""
 
 from dataclasses import replace
-from typing import Any
 
 import xarray as xr
 
 from ddmx.data import to_frame
+from ddmx.inference.design.formulas import read_formula
 from ddmx.inference.spec import Free, Spec
 
 
@@ -34,25 +34,19 @@ def unpooled_spec(spec: Spec, previous: str, trials: xr.Dataset) -> Spec:
             if not role.shared and between & set(columns):
                 role = replace(role, formula=_without(role.formula, between))
             roles[name] = role
-    return Spec.from_dict(spec.to_dict() | roles)
+    listed = [name for name in spec.conditions if name not in between]
+    return Spec.from_dict(spec.to_dict() | roles | {"conditions": [*listed, previous]})
 
 
 def _without(formula: str, columns: set[str]) -> str:
     """Take the factors that use only these columns out of every term."""
-    from formulaic import Formula
-
-    parsed: Any = Formula(formula)
-    terms = []
-    for term in parsed:
-        factors = (_spelt(factor) for factor in term.factors)
-        terms.append(":".join(text for text in factors if _columns(text) - columns) or "1")
+    syntax = read_formula(formula)
+    spelt = {
+        name: f"`{name}`" if expression.is_column else f"{{{name}}}"
+        for name, expression in syntax.expressions.items()
+        if set(expression.columns) - columns
+    }
+    terms = (
+        ":".join(spelt[name] for name in term if name in spelt) or "1" for term in syntax.terms
+    )
     return "~ 0 + " + " + ".join(dict.fromkeys(terms))
-
-
-def _spelt(factor: Any) -> str:
-    patterns = {"lookup": "`{}`", "python": "{{{}}}"}
-    return patterns.get(factor.eval_method.value, "{}").format(factor.expr)
-
-
-def _columns(factor: str) -> set[str]:
-    return set(Spec("ddm", v=f"~ {factor}").columns)

@@ -120,7 +120,7 @@ def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
         value = small.roles[name]
         if isinstance(role, Free) and isinstance(value, float) and not large.columns_of(name):
             low, high = _bounds(large, name)
-            edges += [] if low < value < high else [role]
+            edges += [] if low < value != high else [role]
     return edges
 
 
@@ -135,6 +135,12 @@ def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
         return wide == narrow
     low, high = _bounds(large, name)
     least, most = _bounds(small, name) if isinstance(narrow, Free) else (narrow, narrow)
+    if (
+        any(large.declared[name].dimension)
+        and not wide.bounds
+        and not getattr(narrow, "bounds", None)
+    ):
+        least = most = low  # Default ranges widen with the RTs.
     # A search range may stop just short of a parameter's natural limit.
     margin = 1e-3 * (high - low)
     if least < low - margin or most > high + margin:

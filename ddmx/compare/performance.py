@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from ddmx.behavior import descriptives
-from ddmx.compare.estimates import root_of, warn_unconverged
+from ddmx.compare.estimates import warn_unconverged
 from ddmx.errors import unknown
-from ddmx.inference.results import trials_of
+from ddmx.inference.results import root_of, trials_of
 
 _OBSERVED_RT = {"correct": "mean_rt_correct", "all": "mean_rt"}
 

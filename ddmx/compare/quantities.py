@@ -80,7 +80,9 @@ def _slopes(
         limits = np.quantile(node["posterior"]["coef"], _TAILS, axis=(0, 1))
     else:
         limits = np.array([estimate - _Z95 * se, estimate + _Z95 * se])
-    values = np.array([np.where(node.get("estimated", True), coefs, np.nan), estimate, *limits])
+    values = np.array(
+        [np.where(node.dataset.get("estimated", True), coefs, np.nan), estimate, *limits]
+    )
     for name in filter(design.covariates_of, design.terms):
         for k in range(len(design.names))[design.span(name)]:
             if design.names[k] != name:

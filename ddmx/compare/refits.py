@@ -30,5 +30,5 @@ class Replicate:
             # Posterior means are shrunk, so they would understate how much subjects differ.
             draws = source.draws.reshape(-1, *coefs.shape)
             coefs = draws[rng.integers(len(draws))].astype(float)
-        trials = simulate_design(source.design, source.trials, coefs, 1, rng).isel(repeat=0)
+        trials = simulate_design(source.design, source.trials, coefs, None, rng)
         return cls(trials, source, coefs, int(rng.integers(2**31)))

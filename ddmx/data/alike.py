@@ -56,7 +56,7 @@ def _options(
     slow = "rt" in found and as_numbers(frame[found["rt"]]).median() > SLOWEST_WITHOUT_UNIT
     options = {
         "stimulus": False,
-        "rt_unit": "s" if design else how.get("rt_unit") if slow else None,
+        "rt_unit": "s" if design else how.get("rt_unit") and (how["rt_unit"] if slow else "s"),
         "coded_like": {n: to for n, to in how.get("coded_like", {}).items() if n in frame},
     }
     return ReadOptions.parse(options | found)

@@ -210,6 +210,7 @@ class Assembly:
         sieve.remove(response.notna() & self.raw["rt"].isna(), "a response without an RT")
         if self.options.unanswered == "drop":
             sieve.remove_by_outcome(response.isna(), "no response")
+            sieve.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
             coding.refuse(response, sieve.kept & response.isna(), self.table.locate, problem)

@@ -80,7 +80,10 @@ def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> It
             rules = declared.keep, declared.drop
             if repr(rules) not in filtered:
                 selected = ddmx.data.select(trials, *rules)
-                same = all(record(selected) == record(trials) for record in (ddmx.data.exclusions, Cutoffs.of))
+                same = all(
+                    record(selected) == record(trials)
+                    for record in (ddmx.data.exclusions, Cutoffs.of)
+                )
                 filtered[repr(rules)] = trials if same else selected
             unit = Unit(data, model, declared, filtered[repr(rules)])
             unit.incomplete_columns  # noqa: B018
@@ -88,7 +91,7 @@ def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> It
 
 
 def _beside_rivals(unit: Unit, units: list[Unit]) -> Unit:
-    """Return a unit that is fitted as in one call of `ddmx.fit` with all that it may be set against."""
+    """Return a unit that is fitted as in one call of `ddmx.fit` with its rivals."""
     method = unit.estimator.method
     rivals = [u for u in units if u.trials is unit.trials and u.estimator.method == method]
     require = {column for rival in rivals for column in rival.incomplete_columns}

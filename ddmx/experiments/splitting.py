@@ -12,6 +12,7 @@ import ddmx.data
 from ddmx.errors import DdmxError
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, convergence_problem, fit_unit
+from ddmx.inference.restore import FittedModel
 from ddmx.inference.results import trials_of
 
 WHOLE_FIT = ("dic", "p_dic")
@@ -71,8 +72,11 @@ def _is_pooled(fit: xr.DataTree) -> bool:
 def _slice(fit: xr.DataTree, subjects: np.ndarray) -> xr.DataTree:
     """Keep some subjects' estimates, and blank the criteria that describe them all."""
     part = fit.isel(subject=_among(fit, subjects))
-    provenance = json.loads(fit.attrs["provenance"]) | {"data_hash": ddmx.data.data_hash(trials_of(part))}
+    provenance = json.loads(fit.attrs["provenance"]) | {
+        "data_hash": ddmx.data.data_hash(trials_of(part))
+    }
     part.attrs = part.attrs | {"provenance": json.dumps(provenance)}
+    part["observations"] = part.dataset["observations"].copy(data=[FittedModel.of(part).digest])
     for name in WHOLE_FIT:
         if name in part.data_vars:
             part[name] = xr.full_like(part.dataset[name], np.nan)

@@ -11,11 +11,13 @@ from ddmx.inference.design.slips import accuracy_as_response
 from ddmx.inference.design.space import Space
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.recording import log_recorded
-from ddmx.solvers.contract import DEFAULT, P_OUTLIER
+from ddmx.solvers.contract import DEFAULT, P_OUTLIER, Cutoffs
 
 _TRIALS_PER_COEFFICIENT = 10
 _FASTEST_DECISION = 0.15
 _USUAL_LAPSES = 0.05
+_RARE = 14
+"""Where this many trials are expected, there are none once in a million times."""
 _HARMLESS_CUT = 0.003
 """Cutting off this share of the slowest trials biases the drift by about 1%."""
 
@@ -63,6 +65,8 @@ class Cautions:
         absorbed = (share(erred) > 0) & (observed.total(erred * (1 - lapse)) < 0.5)
         self.add(design.usable & absorbed, "no errors apart from lapses")
         self._add_abrupt_end(cells.beyond_the_slowest(), trials)
+        if observed.rules.omissions:
+            self._add_missing_omissions(cells.omissions(), observed.total(~answered))
         if slip := accuracy_as_response(observed):
             self.add(design.usable, slip)
             self.warnings.append(slip)
@@ -78,7 +82,7 @@ class Cautions:
             limited = estimates[f"{name}_at_limit"]
             if name == "p_outlier" or space.spec.declared[name].default == term.bounds[0] == 0:
                 limited = limited & ~(estimates[name] < max(term.typical[0], 1e-3))
-            self.add(limited.any(axis=1), f"{name} is at a limit of its range")
+            self.add(np.asarray(limited.any(axis=1)), f"{name} is at a limit of its range")
 
     def _add_abrupt_end(self, expected: Floats, trials: np.ndarray) -> None:
         """Without a cut-off, the count expected beyond each subject's slowest RT is Exp(1)."""
@@ -86,14 +90,25 @@ class Cautions:
 
         total, subjects = expected.sum(), np.count_nonzero(expected)
         overall = total > max(gammainccinv(max(subjects, 1), 1e-6), _HARMLESS_CUT * trials.sum())
-        abrupt = expected > np.maximum(_HARMLESS_CUT * trials, 1 if overall else 14)
+        abrupt = expected > np.maximum(_HARMLESS_CUT * trials, 1 if overall else _RARE)
         self.add(abrupt, "RTs end abruptly: see rt_range")
         if abrupt.any():
             self.warnings.append(
-                f"the RTs of {abrupt.sum()} of {len(trials)} subjects end abruptly: the model expects "
-                f"{expected[abrupt].sum() / trials[abrupt].sum():.1%} of their trials to be slower "
-                "than any that is there. If slow trials were cut off or timed out, give the Spec "
-                "that limit as rt_range=(0, seconds), or the estimates are biased"
+                f"the RTs of {abrupt.sum()} of {len(trials)} subjects end abruptly: the model "
+                f"expects {expected[abrupt].sum() / trials[abrupt].sum():.1%} of their trials to "
+                "be slower than any that is there. If slow trials were cut off or timed out, give "
+                "the Spec that limit as rt_range=(0, seconds), or the estimates are biased"
+            )
+
+    def _add_missing_omissions(self, expected: Floats, seen: Floats) -> None:
+        """A subject without omissions, of whom the model expects many, has had them removed."""
+        lacking = (seen == 0) & (expected > (_RARE if seen.any() or expected.sum() < _RARE else 1))
+        self.add(lacking, "no omissions despite the deadline: see rt_range")
+        if lacking.any():
+            self.warnings.append(
+                f"{lacking.sum()} of {len(seen)} subjects never miss the deadline, although the "
+                f"model expects them to {expected[lacking].sum():.0f} times. If time-outs are not "
+                "in the file, read it with unanswered='drop', or give that limit as rt_range"
             )
 
 
@@ -117,20 +132,28 @@ class _Cells:
         return out
 
     def beyond_the_slowest(self) -> Floats:
-        """Return how many recorded trials the diffusion expects beyond each subject's slowest RT."""
+        """Return how many trials the diffusion expects beyond each subject's slowest RT."""
         observed, example = self.likelihood.design.observed, self.likelihood.example[self.cells]
         subject, slowest = observed.subject[example], np.zeros(len(observed.subjects))
         np.maximum.at(slowest, observed.subject, observed.time * (observed.side != 0))
-        # Where trials did reach the deadline, only the time up to it can be wrongly empty.
-        until = observed.deadline[example] if (observed.side == 0).any() else np.inf
         beyond = self.cutoffs._replace(
             low=slowest[subject],
-            high=np.minimum(self.cutoffs.high, until),
+            high=np.minimum(self.cutoffs.high, observed.deadline[example]),
             late=np.full(len(subject), np.inf),
         )
-        room = np.flatnonzero(beyond.low < beyond.high)
-        values = self.values[:, room]
+        return self._expected(beyond, beyond.low < beyond.high)
+
+    def omissions(self) -> Floats:
+        """Return how many omissions the diffusion expects of each subject."""
+        deadline = self.likelihood.design.observed.deadline[self.likelihood.example[self.cells]]
+        never = np.full(len(deadline), np.inf)
+        late = self.cutoffs._replace(low=deadline, high=never, late=never)
+        return self._expected(late, deadline < never)
+
+    def _expected(self, events: Cutoffs, possible: Bools) -> Floats:
+        observed, values = self.likelihood.design.observed, self.values[:, possible]
         lapses, values[P_OUTLIER] = values[P_OUTLIER].copy(), 0.0
-        log = log_recorded(self.likelihood.solver, values, beyond.take(room), rough=True)
-        counts = (1 - lapses) * beyond.count[room] * np.exp(log - self.log_recorded[room])
-        return np.bincount(subject[room], np.nan_to_num(counts), len(slowest))
+        log = log_recorded(self.likelihood.solver, values, events.take(possible), rough=True)
+        counts = (1 - lapses) * events.weight[possible] * np.exp(log - self.log_recorded[possible])
+        subject = observed.subject[self.likelihood.example[self.cells[possible]]]
+        return np.bincount(subject, np.nan_to_num(counts), len(observed.subjects)).astype(float)

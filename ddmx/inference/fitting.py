@@ -70,7 +70,7 @@ def fit(
     xarray.DataTree
         Estimates on (model, subject, condition) in the root, and details under ``models``.
     """
-    _check_options(method, seed, options)
+    check_options(method, seed, options)
     named, trials = _named(specs), as_trials(trials)
     binned = sorted({*_names(bin_by), *(c for spec in named.values() for c in spec.columns)})
     required = sorted({*_names(require), *binned})
@@ -125,7 +125,7 @@ def _names(columns: Iterable[str]) -> Iterable[str]:
     return [columns] if isinstance(columns, str) else columns
 
 
-def _check_options(method: str, seed: int, options: Mapping[str, Any]) -> None:
+def check_options(method: str, seed: int, options: Mapping[str, Any]) -> None:
     for name in options:
         if name not in _SAMPLER_OPTIONS:
             raise unknown(

@@ -69,3 +69,8 @@ def binned_likelihood(design: Design, bin_by: Sequence[str] = ()) -> tuple[Likel
     ceiling = np.bincount(observed.subject[example][owner], saturated, subjects)
     events = Observations(low, high, side, count, lapse)
     return Likelihood(design, example, end, events, np.zeros(subjects)), ceiling.astype(float)
+
+
+def binned_digest(likelihood: Likelihood) -> str:
+    """Identify the trials together with their bins."""
+    return likelihood.design.observed.digest(np.sort(likelihood.observations.low).tolist())

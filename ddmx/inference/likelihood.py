@@ -53,7 +53,7 @@ def wiener_loglik(
             by_trial(values, seen, cells, None, loglik, gradient)
         if tails is not None:
             for cell in range(c1 - c0):
-                if tails[0].count[c0 + cell]:
+                if tails[0].weight[c0 + cell]:
                     loglik[cell] = gradient[:, cell] = 0.0
             for tail in tails:
                 add_log_recorded(values, tail, c0, work, loglik[: c1 - c0], gradient)
@@ -98,10 +98,10 @@ class Likelihood:
             missed = np.where(
                 design.observed.side[example] == 0, design.observed.time[example], never
             )
-            count = self.cutoffs.count
+            count = self.cutoffs.weight
             self._tails = (
                 Cutoffs(count * (missed < never), missed, never, never, self.cutoffs.window),
-                self.cutoffs._replace(count=-count),
+                self.cutoffs._replace(weight=-count),
             )
 
     @classmethod

@@ -7,28 +7,33 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.arrays import Floats
 from ddmx.data.trials import mark_coded
+from ddmx.inference.design import layout
 from ddmx.inference.design.conditions import combinations, group_rows
 from ddmx.inference.design.formulas import Formula, read_formula
 from ddmx.inference.design.observed import Rules, trial_table
 from ddmx.inference.results import detail, mark_pooled, model_names, trials_of
+from ddmx.inference.spec import Free, as_role
+from ddmx.models import Diffusion
 
 
 def from_version_1(tree: xr.DataTree) -> None:
     """Store the encodings that version 1 derived from the trials each time. This needs no model."""
     for fits in [node for node in tree.subtree if {"trials", "models"} <= set(node.children)]:
-        fits["trials"].attrs = mark_coded(fits["trials"].to_dataset(inherit=False)).attrs
+        fits["trials"].attrs = mark_coded(fits.children["trials"].to_dataset(inherit=False)).attrs
+        root = fits.to_dataset(inherit=False)
+        # A column with a space in its name came back from the file as data.
+        fits.dataset = root.set_coords([n for n in root if root[n].dims == ("condition",)])
         for name in model_names(fits):
             node = detail(fits, name)
             settings = json.loads(node.attrs["settings"])
             node.attrs["encoding"] = json.dumps(_encoding(node, settings, trials_of(fits)))
-            node["solution"] = node["coef"].variable
-            subject = node["subject"].variable
-            node["outlier_window"] = (
-                subject.dims,
-                np.full(subject.shape, settings["outlier_window"]),
+            own = node.to_dataset(inherit=False)
+            window = (
+                xr.full_like(node["subject"].variable.to_base_variable(), 0, float)
+                + settings["outlier_window"]
             )
+            node.dataset = own.assign(solution=own["coef"], outlier_window=window)
         mark_pooled(fits)
     for node in tree.subtree:
         if "format_version" in node.attrs:
@@ -52,17 +57,17 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
     frame = trial_table(trials, needed, rules).dropna(subset=needed)
     frame = (frame if deadline else frame[~frame["omitted"]]).reset_index(drop=True)
     zero_one = "stimulus" in frame and set(frame["stimulus"]) == {0, 1}
-    recipes = {}
-    for name in dict.fromkeys(node["parameter"].values.tolist()):
-        own = node["parameter"].values == name
-        role, names = spec[name], node["coefficient"].values[own].tolist()
+    recipes, table = {}, node.dataset
+    for name in dict.fromkeys(table["parameter"].values.tolist()):
+        own = table["parameter"].values == name
+        role, names = spec[name], table["coefficient"].values[own].tolist()
         text = role["formula"] if isinstance(role, dict) else role if "~" in role else "~ 1"
         formula = basis = None
         boxed = settings["method"] != "hierarchical"
         if read_formula(text).columns:
             boxed, formula = names[0].startswith(f"{name}["), Formula.learn(text, frame, False)
             basis = _basis(formula, frame, name, names, settings["discrete"]).tolist()
-        kind = str(node["link"].values[own][0])
+        kind = str(table["link"].values[own][0])
         recipes[name] = {
             "names": names,
             "formula": formula and vars(formula),
@@ -71,12 +76,29 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
             "basis": basis,
         }
     resolved = vars(rules) | {"no_signal": -1.0 * zero_one}
-    return {"rules": resolved, "recipes": recipes, "discrete": settings["discrete"], "model": None}
+    rest = {"discrete": settings["discrete"], "coupling": _coupling(spec), "model": None}
+    return {"rules": resolved, "recipes": recipes, **rest}
+
+
+def _coupling(spec: dict[str, Any]) -> int:
+    """In version 1, one of two estimated z and sz was nearly always a share of the other's room."""
+    if not all(isinstance(spec[name], str | dict) for name in ("z", "sz")):
+        return layout.UNCOUPLED
+    z, sz = (as_role(name, spec[name], getattr(Diffusion, name)) for name in ("z", "sz"))
+    if isinstance(z, Free) and isinstance(sz, Free):
+        if z.bounds and sz.bounds and sz.bounds[1] / 2 <= min(z.bounds[0], 1 - z.bounds[1]):
+            return layout.UNCOUPLED
+        finer = set(read_formula(sz.formula).columns) - set(read_formula(z.formula).columns)
+        if finer or (z.shared and not sz.shared):
+            return layout.SZ_IN_ROOM_OF_Z
+    if isinstance(z, Free):
+        return layout.Z_IN_ROOM_OF_SZ
+    return layout.SZ_IN_ROOM_OF_Z if isinstance(sz, Free) else layout.UNCOUPLED
 
 
 def _basis(
     formula: Formula, frame: pd.DataFrame, name: str, names: list[str], discrete: list[str]
-) -> Floats:
+) -> np.ndarray:
     """Return the matrix that turns version 1's coefficients into those of the formula."""
     variables, columns = formula.variables(frame), formula.syntax.columns
     plain = formula.matrix(variables)[0]

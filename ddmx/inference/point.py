@@ -13,7 +13,7 @@ from ddmx.inference.design.design import Design
 from ddmx.inference.design.natural import Natural
 from ddmx.inference.design.ranges import time_scales
 from ddmx.inference.design.space import Space
-from ddmx.inference.gsquare import binned_likelihood
+from ddmx.inference.gsquare import binned_digest, binned_likelihood
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.optima import Optima, covariance, find_optima
 from ddmx.inference.parallel import Workers
@@ -64,8 +64,9 @@ def fit_point(
     table["estimated"] = ("subject", "coefficient"), determined
     table["coef"] = table["coef"].where(determined)
     cautions.add_limits(space, found)
-    bins = None if ceiling is None else np.sort(likelihood.observations.low).tolist()
-    scalars = {"observations": design.observed.digest(bins)}
+    scalars = {
+        "observations": design.observed.digest() if bin_by is None else binned_digest(likelihood)
+    }
     return Fitted.of(
         space, found, by_subject, scalars, list(failures), cautions, xr.DataTree(table)
     )
@@ -96,7 +97,7 @@ class _Solved(NamedTuple):
         values = function(self.x)
         slopes = np.zeros((*values.shape, len(self.width)))
         for k, step in enumerate(np.diag(_STEP * self.width)):
-            slopes[..., k] = (function(self.x + step) - values) / step[k]
+            slopes[..., k] = (function(self.x + step) - function(self.x - step)) / (2 * step[k])
         variance = np.einsum("s...k,skl,s...l->s...", slopes, self.spread, slopes, optimize=True)
         se = np.sqrt(np.maximum(variance, 0))
         return values, se, np.abs(slopes * self.width) > 1e-7

@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design.conditions import as_array, combinations
+from ddmx.inference.design.conditions import as_array, combinations, condition_labels
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
 from ddmx.inference.design.observed import trial_table
 from ddmx.inference.recording import lapse_between, log_recorded
 from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import condition_labels
 from ddmx.limits import check_limit
 from ddmx.models.distribution import require_resolved
 from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Cells, Observations

@@ -80,5 +80,5 @@ def loglik_if_recorded(
         loglik, gradient = both[0][:count], both[1][:, :count]
         extra = both[0][count:], both[1][:, count:]
     log, slope = events.total(*extra)
-    loglik = np.where(log == -np.inf, -np.inf, loglik - cutoffs.count * log)
-    return loglik, np.ascontiguousarray(gradient - cutoffs.count * slope)
+    loglik = np.where(log == -np.inf, -np.inf, loglik - cutoffs.weight * log)
+    return loglik, np.ascontiguousarray(gradient - cutoffs.weight * slope)

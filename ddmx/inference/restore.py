@@ -14,8 +14,9 @@ from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.observed import observe
-from ddmx.inference.design.terms import determined
-from ddmx.inference.fitting import fit_designs
+from ddmx.inference.design.rank import determined
+from ddmx.inference.fitting import check_options, fit_designs
+from ddmx.inference.gsquare import binned_digest, binned_likelihood
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results import detail, model_name, settings_of, spec_of, trials_of
 from ddmx.solvers.contract import FINE
@@ -60,6 +61,10 @@ class FittedModel:
         # New trials need not have the columns that only the model's rivals use.
         rules = design.encoding.rules
         rules = replace(rules, require=[name for name in rules.require if name in trials.variables])
+        if "trial_number" in trials and "trial_number" not in self.trials:
+            rules = replace(rules, trial_column="trial_number")
+        if rules.rt_range and "cutoffs" in self.trials.attrs:
+            trials = trials.assign_attrs(cutoffs=self.trials.attrs["cutoffs"])
         other = Design(
             design.spec, design.encoding, observe(design.spec, trials, rules, design.windows[rows])
         )
@@ -97,6 +102,13 @@ class FittedModel:
         draws = draws if draws.ndim == 4 else draws[:, :, None]
         return draws if np.array_equal(self.rows, range(draws.shape[2])) else draws[:, :, self.rows]
 
+    @property
+    def digest(self) -> str:
+        """What identifies the observations behind a likelihood of these trials."""
+        if self.settings["method"] != "gsquare":
+            return self.design.observed.digest()
+        return binned_digest(binned_likelihood(self.design, self.settings.get("bin_by", ()))[0])
+
     def loglik(self) -> Floats:
         """Return the log-likelihood of each scored trial at the estimates."""
         return Likelihood.of_trials(self.design).at(FINE).by_trial(self.coefs)
@@ -110,6 +122,7 @@ class FittedModel:
     def refit(self, trials: xr.Dataset, seed: int, **options: Any) -> xr.DataTree:
         """Fit other trials of the same subjects, with this model's encoding and estimator."""
         spec, encoding, settings = self.design.spec, self.design.encoding, self.settings
+        check_options(settings["method"], seed, options)
         design = Design(spec, encoding, observe(spec, trials, encoding.rules, self.design.windows))
         how = settings["method"], seed, 1, False, settings.get("bin_by", ())
         with warnings.catch_warnings(action="ignore", category=FitWarning):
@@ -118,17 +131,21 @@ class FittedModel:
     def _can_predict(self, other: Design, rows: Ints) -> Bools:
         """Without pooling, a subject's estimates say nothing of a level that they never met."""
         known = np.ones(len(other.observed.time), dtype=bool)
-        for name, term in self.design.terms.items():
-            new, shared = other.terms[name].matrix, getattr(other.spec.roles[name], "shared", False)
-            if term.matrix is None or new is None or shared or self.sampled:
+        for name, recipe in self.design.encoding.recipes.items():
+            if recipe.formula is None:
                 continue
             seen, wanted = (
-                self.design.observed.by_subject(term.matrix),
-                other.observed.by_subject(new),
+                recipe.formula.matrix(one.terms[name].variables)[0]
+                * one.evidence(name).any(axis=1, keepdims=True)
+                for one in (self.design, other)
             )
-            known &= np.concatenate(
-                [determined(seen[r], w) for r, w in zip(rows, wanted, strict=True)]
-            )
+            if self.sampled or getattr(other.spec.roles[name], "shared", False):
+                known &= determined(seen, wanted)
+            else:
+                own, new = self.design.observed.by_subject(seen), other.observed.by_subject(wanted)
+                known &= np.concatenate(
+                    [determined(own[r], w) for r, w in zip(rows, new, strict=True)]
+                )
         return known
 
     def _require_stored_loglik(self) -> None:

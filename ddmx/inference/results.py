@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -16,7 +16,7 @@ from ddmx.arrays import Floats
 from ddmx.data import to_frame
 from ddmx.data.levels import as_factor, levels_of
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.conditions import as_array, combinations, positions
+from ddmx.inference.design.conditions import as_array, combinations, condition_labels, positions
 from ddmx.inference.design.formulas import read_formula
 from ddmx.inference.spec import Spec
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 _DIMS = ("model", "subject", "condition")
 _SAMPLER_COLUMNS = dict.fromkeys(("dic", "p_dic", "rhat", "ess", "divergences"), np.nan)
+_OF_THE_FIT = ("n_shared", "method", "observations", *_SAMPLER_COLUMNS)
 SUFFIXES = ("", "_se", "_lower", "_upper", "_at_limit")
 RESERVED = (
     *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
@@ -90,18 +91,6 @@ def coefficient_table(space: "Space", solution: Floats, se: Floats) -> xr.Datase
     return xr.Dataset({**variables, "outlier_window": ("subject", design.windows)}, coords)
 
 
-def condition_labels(conditions: pd.DataFrame, taken: Iterable[str]) -> dict[str, xr.Variable]:
-    """Return a coordinate for each column. One whose name is taken gets ``_level`` added."""
-    labels, taken = {}, set(taken) - {"condition"}
-    for column in conditions:
-        name = _escape(column, ()) if "/" in column else column
-        while name in taken or (name != column and name in conditions):
-            name += "_level"
-        attrs = {} if name == column else {"column": column}
-        labels[name] = xr.Variable("condition", as_array(conditions[column]), attrs)
-    return labels
-
-
 def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) -> xr.DataTree:
     """Return the tree of several models' results, on all the conditions that any of them has."""
     columns = list(dict.fromkeys(c for one in fitted.values() for c in one.conditions.columns))
@@ -141,8 +130,8 @@ def mark_pooled(fits: xr.DataTree) -> xr.DataTree:
         node = detail(fits, name)
         digest = hashlib.sha256((trials + node.attrs["spec"]).encode()).hexdigest()[:12]
         marks.append(digest * ("posterior" in node.children))
-        for part in (node, node["posterior"]) if marks[-1] else ():
-            part.coords["pooled_in"] = digest
+        for part in (node, node.children["posterior"]) if marks[-1] else ():
+            part.dataset = part.to_dataset(inherit=False).assign_coords(pooled_in=digest)
     if any(marks):
         fits.coords["pooled_in"] = fits["model"].dims, np.reshape(marks, fits["model"].shape)
     return fits
@@ -191,6 +180,18 @@ def model_name(fits: xr.DataTree, name: str | None) -> str:
     if name is not None and name not in names:
         raise unknown("model", name, names)
     return names[0] if name is None else name
+
+
+def root_of(fits: xr.DataTree, models: Sequence[str] | None = None) -> xr.Dataset:
+    """Return the estimates of the named models, or of all, on all their dimensions."""
+    model_names(fits)
+    root = fits.to_dataset(inherit=False)
+    if "subject" not in root.dims:
+        wide = root.drop_vars(_OF_THE_FIT, errors="ignore").expand_dims("subject")
+        root = root.drop_vars("subject").assign(wide.transpose(..., *_DIMS, missing_dims="ignore"))
+    if models is None:
+        return root
+    return root.sel(model=[model_name(fits, name) for name in dict.fromkeys(models)])
 
 
 def detail(fits: xr.DataTree, name: str | None = None) -> xr.DataTree:
@@ -246,7 +247,8 @@ def estimates_table(fits: xr.DataTree, model: str | None, parameter: str) -> pd.
         raise unknown(f"parameter of {name}", parameter, varies)
     row, conditions = model_names(fits).index(name), conditions_of(fits)[varies[parameter]]
     first = ~conditions.duplicated().to_numpy() if varies[parameter] else [0]
-    values = np.where(fits["converged"].data[row, :, None], fits[parameter].data[row], np.nan)
-    subjects = pd.DataFrame({"subject": fits["subject"].data})
+    root = root_of(fits)
+    values = np.where(root["converged"].data[row, :, None], root[parameter].data[row], np.nan)
+    subjects = pd.DataFrame({"subject": np.atleast_1d(fits["subject"].data)})
     table = subjects.merge(conditions.iloc[first].reset_index(drop=True), how="cross")
-    return table.assign(value=values[:, first].ravel())
+    return table.rename(columns={"value": "value_level"}).assign(value=values[:, first].ravel())

@@ -126,7 +126,7 @@ class Search:
         return self.using(self.likelihood.with_fixed("st0", _BLUR))
 
     def with_a_lapse(self, x: Floats, subjects: Ints) -> Floats:
-        """Return ``x`` with at least one lapse a subject, since a share of zero would stay there."""
+        """Return ``x`` with at least one lapse a subject, as a share of zero would stay there."""
         term, x = self.design.terms.get("p_outlier"), x.copy()
         if term and term.link.kind == SQUARE and not term.role.shared:
             span = self.design.span("p_outlier")

@@ -57,19 +57,19 @@ def simulate(
     if posterior:
         draws = fitted.draws.reshape(-1, *coefs.shape)
         coefs = draws[rng.choice(len(draws), count, replace=count > len(draws))].astype(float)
-    simulated = simulate_design(fitted.design, fitted.trials, coefs, count, rng, lapses)
-    return simulated if repeats else simulated.isel(repeat=0)
+    return simulate_design(fitted.design, fitted.trials, coefs, repeats, rng, lapses)
 
 
 def simulate_design(
     design: Design,
     trials: xr.Dataset,
     coefs: Floats,
-    repeats: int,
+    count: int | None,
     rng: np.random.Generator,
     lapses: bool = True,
 ) -> xr.Dataset:
-    """Simulate from coefficients by subject, or by (repeat, subject)."""
+    """Simulate from coefficients by subject, or by (repeat, subject), once or ``count`` times."""
+    repeats = count or 1
     observed, shape = design.observed, (repeats, *trials["rt"].shape)
     check_limit("bytes in one array", 8 * int(np.prod(shape)), "Ask for fewer repeats.")
     rt, response, omitted = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
@@ -80,7 +80,7 @@ def simulate_design(
         np.bincount(cell),
     )
     edges, position = np.r_[0, np.cumsum(sizes)], observed.position
-    sets = coefs.reshape(-1, *coefs.shape[-2:])
+    sets = coefs if coefs.ndim == 3 else coefs[None]
     for s in np.flatnonzero(design.usable & np.isfinite(sets).all(axis=(0, 2))):
         c0, c1 = layout.start[s : s + 2]
         rows = order[edges[c0] : edges[c1]]
@@ -97,8 +97,11 @@ def simulate_design(
         rt[:, s, position[rows]] = np.where(late, np.nan, np.maximum(time, 1e-6))
         response[:, s, position[rows]] = np.where(late, np.nan, side * observed.flip[rows])
         omitted[:, s, position[rows]] = late
-    dims = "repeat", "subject", "trial"
-    return trials.assign(rt=(dims, rt), response=(dims, response), omitted=(dims, omitted))
+    answers, dims = {"rt": rt, "response": response, "omitted": omitted}, ("subject", "trial")
+    if count is None:
+        return trials.assign({name: (dims, values[0]) for name, values in answers.items()})
+    trials = trials.rename({"repeat": "repeat_original"} if "repeat" in trials else {})
+    return trials.assign({name: (("repeat", *dims), values) for name, values in answers.items()})
 
 
 def _recorded(
@@ -131,6 +134,6 @@ def _recorded(
             return time, side
         time[lost], side[lost] = answers(np.bincount(cell[lost], minlength=len(counts)))
     raise DdmxError(
-        f"Subject {design.subjects[observed.subject[trial[0]]]}'s estimates give almost no RTs within "
-        "the cut-offs. Check that fit, or leave the subject out."
+        f"Subject {design.subjects[observed.subject[trial[0]]]}'s estimates give almost no RTs "
+        "within the cut-offs. Check that fit, or leave the subject out."
     )

@@ -88,7 +88,8 @@ class Given:
     """A parameter that is fixed at a value of its own for each subject and condition.
 
     ``table`` maps ``"subject"``, any condition columns and ``"value"`` to lists of one length.
-    A value of None means that the subject cannot be fitted.
+    A value of None means that the subject cannot be fitted. A condition column that is itself
+    called ``value`` goes under ``"value_level"``.
     """
 
     table: Mapping[str, list[Any]]
@@ -99,8 +100,15 @@ class Given:
             raise DdmxError("Given needs 'subject' and 'value' lists of one length.")
 
     @property
+    def keys(self) -> list[str]:
+        """The columns of the trials by which a value is looked up."""
+        return [
+            "value" if name == "value_level" else name for name in self.table if name != "value"
+        ]
+
+    @property
     def columns(self) -> list[str]:
-        return [name for name in self.table if name not in ("subject", "value")]
+        return [name for name in self.keys if name != "subject"]
 
     @classmethod
     def from_fits(cls, fits: "xr.DataTree", model: str, parameter: str) -> "Given":
@@ -184,7 +192,7 @@ class Spec:
             if name not in self.declared:
                 raise unknown("parameter or option", name, [*self.declared, *OPTIONS])
         self.roles: dict[str, Role] = {
-            name: _role(name, parameters.get(name, _default(parameter)), parameter)
+            name: as_role(name, parameters.get(name, _default(parameter)), parameter)
             for name, parameter in self.declared.items()
         }
         fixed = {name: np.array(role) for name, role in self.roles.items() if type(role) is float}
@@ -257,12 +265,14 @@ def _rt_range(value: Any) -> tuple[float, float] | Literal[False] | None:
         low = high = np.nan
     if not (0 <= low < high and low <= SLOWEST_RT and (high <= SLOWEST_RT or high == inf)):
         raise DdmxError(
-            f"rt_range must be False, or two times in seconds as in (0.2, 2) or (0.2, inf); got {value!r}."
+            f"rt_range must be False, or two times in seconds as in (0.2, 2) or (0.2, inf); "
+            f"got {value!r}."
         )
     return (low, high) if (low, high) != (0, inf) else False
 
 
-def _role(name: str, value: Any, parameter: Parameter) -> Role:
+def as_role(name: str, value: Any, parameter: Parameter) -> Role:
+    """Return the role that a plain value stands for."""
     if isinstance(value, Real) and not isinstance(value, bool):
         parameter.check(name, np.array([float(value)]))
         return float(value)

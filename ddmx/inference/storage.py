@@ -1,5 +1,6 @@
 """Results as netCDF files that end in a checksum."""
 
+import json
 import os
 import uuid
 import zlib
@@ -12,6 +13,7 @@ from ddmx.errors import DdmxError
 from ddmx.inference.migration import from_version_1
 from ddmx.inference.results import FORMAT_VERSION
 
+_SPACED = "ddmx_coordinates"
 _MARK = "ddmx_checksum"
 """It begins the checksum, and names an attribute that tells of it should the file's end be lost."""
 
@@ -35,6 +37,11 @@ def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
     tree = xr.DataTree(fits) if isinstance(fits, xr.Dataset) else fits.copy()
     tree.attrs |= {"format_version": FORMAT_VERSION, "ddmx_content": type(fits).__name__}
     tree.attrs[_MARK] = "CRC-32, in the last bytes of the file"
+    for node in tree.subtree:
+        # netCDF lists a variable's coordinates with spaces between them, so it cannot list these.
+        own = node.to_dataset(inherit=False)
+        if spaced := [name for name in own.coords if " " in str(name) and name not in own.dims]:
+            node.dataset = own.reset_coords(spaced).assign_attrs({_SPACED: json.dumps(spaced)})
     # HDF5 copes badly with a full disk, so the file is made in memory and written in one go.
     content = tree.to_netcdf(engine="h5netcdf")
     target = Path(path)
@@ -85,6 +92,8 @@ def _read(path: Path) -> xr.DataTree:
         raise DdmxError(f"{path} is not a ddmx result, or is damaged: {error}") from None
     tree.attrs.pop(_MARK, None)
     for node in tree.subtree:
+        if spaced := json.loads(node.attrs.pop(_SPACED, "[]")):
+            node.dataset = node.to_dataset(inherit=False).set_coords(spaced)
         for variable in node.variables.values():
             variable.encoding = {}
     return tree

@@ -15,6 +15,7 @@ from ddmx.arrays import Floats
 from ddmx.data.cells import label
 from ddmx.data.levels import levels_of
 from ddmx.errors import DdmxError
+from ddmx.inference.design.conditions import labelled
 from ddmx.plot import style
 from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
 
@@ -167,7 +168,7 @@ def _curves(
 ) -> None:
     sources = [trials] if predicted is None else [trials, predicted]
     pools = [pool(source, [x, by] if by else [x], like=trials) for source in sources]
-    factor = pools[0][x].dtype.kind == "U" or levels_of(trials[x]) is not None
+    factor = np.asarray(labelled(pools[0], x)).dtype.kind == "U" or levels_of(trials[x]) is not None
     if factor:
         ax.xaxis.update_units(_names(_in_order(pools, x)))
     levels = _in_order(pools, by) if by else [0]
@@ -177,8 +178,9 @@ def _curves(
             values = (pooled["mean_rt"] * pooled["probability"]).sum("response").to_numpy()
         else:
             values = pooled["probability"].sel(response=1).to_numpy()
-        at = _names(pooled[x].values) if factor else pooled[x].to_numpy()
-        series = pooled[by].to_numpy() if by else np.zeros(len(at))
+        at = np.asarray(labelled(pooled, x))
+        at = _names(at) if factor else at
+        series = np.asarray(labelled(pooled, by)) if by else np.zeros(len(at))
         for i, level in enumerate(levels):
             is_data = pooled is pools[0]
             look = {"ls": "", "marker": style.marker(i), "ms": 4} if is_data else {"lw": 1.2}

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats, Ints
-from ddmx.data.levels import as_factor, level_attrs, levels_of, plain
+from ddmx.data.levels import as_factor, levels_of
 from ddmx.data.trials import code_once, is_trial
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.conditions import as_array, combinations
+from ddmx.inference.design.conditions import as_array, combinations, condition_labels, labelled
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 RESPONSES = (-1.0, 1.0)
@@ -68,10 +68,7 @@ def pool(
         "density": ((*dims, "time"), density / answered[..., None]),
     }
     coords = {"condition": as_array(table.index), "response": list(RESPONSES), "time": times}
-    levels = {
-        name: ("condition", as_array(plain(table[name])), level_attrs(table[name]))
-        for name in columns
-    }
+    levels = condition_labels(table, [*coords, "quantile", *variables])
     pooled = xr.Dataset(variables, {**coords, "quantile": list(quantiles), **levels})
     return pooled.isel(condition=n.sum(axis=1) > 0)
 
@@ -84,19 +81,23 @@ def _conditions(
     source: xr.Dataset, columns: list[str], predicted: bool, sign: bool, like: xr.Dataset
 ) -> tuple[Ints, pd.DataFrame]:
     """Return the pooled condition of each trial or predicted condition, -1 where it has none."""
+    renamed = {name: labelled(source, name) for name in columns}
     for name in columns:
-        if name not in source and predicted:
+        if renamed[name] is None and predicted:
             raise DdmxError(f"The prediction is not split by {name}. Pass by={columns} to predict.")
-        if name not in source:
+        if renamed[name] is None:
             raise unknown("column", name, source.data_vars)
+    found = {name: variable for name, variable in renamed.items() if variable is not None}
     real = source["condition"].notnull() if predicted else is_trial(source)
     real = real.any("repeat") if "repeat" in real.dims else real
-    values = {c: source[c].variable.set_dims(dict(real.sizes)).to_numpy().ravel() for c in columns}
+    values = {c: found[c].variable.set_dims(dict(real.sizes)).to_numpy().ravel() for c in columns}
     frame = pd.DataFrame(values, index=pd.RangeIndex(real.size))
     if sign and "stimulus" in frame:
         frame["stimulus"] = np.sign(frame["stimulus"])
     known = (frame.notna() & (frame != "")).all(axis=1).to_numpy() & real.to_numpy().ravel()
-    orders = {c: levels_of(like[c] if c in like else source[c]) for c in columns}
+    orders = {
+        c: levels_of(like[c] if c in like.data_vars and "rt" in like else found[c]) for c in columns
+    }
     frame = frame[known].assign(**{c: as_factor(frame[c][known], orders[c]) for c in columns})
     condition = np.full(real.size, -1)
     condition[known], table = combinations(frame, columns)

@@ -139,9 +139,7 @@ def _likelihood(fit: FitRecord) -> str:
     parts = [f"used {options['coding']} coding"]
     window = options["outlier_window"]
     if isinstance(window, list):
-        window = "uniform from 0 to a time between {:.3g} and {:.3g} s that followed each subject's RTs".format(
-            *window
-        )
+        window = "uniform up to each subject's slowest RT, {:.3g} to {:.3g} s".format(*window)
     else:
         window = f"uniform on 0 to {window:.3g} s"
     if not (fixed := re.fullmatch(FIXED, lapse["role"])):

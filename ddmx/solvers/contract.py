@@ -53,13 +53,13 @@ class Cells(NamedTuple):
 
 
 class Cutoffs(NamedTuple):
-    """For each cell of ``count`` trials, which outcomes were kept.
+    """For each cell of ``weight`` trials, which outcomes were kept.
 
     They are RTs between ``low`` and ``high``, and trials still unanswered at ``late``. An infinite
     ``high`` includes never answering. Lapses are uniform up to ``window``.
     """
 
-    count: Floats
+    weight: Floats
     low: Floats
     high: Floats
     late: Floats

@@ -94,7 +94,7 @@ def _tail_series() -> Floats:
         return (x + _TAIL_SHIFT) / (fraction * math.sqrt(2 * math.pi))
 
     series = Chebyshev.interpolate(np.vectorize(product), 19)
-    return series.convert(kind=Polynomial).coef
+    return series.convert(kind=Polynomial).coef.astype(float)
 
 
 _TAIL_SHIFT = 6.0

@@ -28,7 +28,7 @@ def test_hierarchical_ranks_are_uniform(calibration):
 
 def test_a_fit_that_ignores_lapses_is_caught(calibration):
     wrong = Spec.from_dict(calibration.SPEC.to_dict() | {"p_outlier": 0})
-    ranks = calibration.simulate_ranks(10, 2, 80, fitted=wrong, chains=1, draws=100, tune=100)
+    ranks = calibration.simulate_ranks(20, 2, 200, fitted=wrong, chains=1, draws=100, tune=100)
     assert calibration.uniformity(ranks).loc["hastiest subject's t0", "p_adjusted"] < 0.01
 
 

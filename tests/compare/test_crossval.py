@@ -27,20 +27,20 @@ def fits(frame):
 
 
 def test_scores_equal_separate_fits_with_an_uncentred_covariate(frame):
-    # The slow trial sets the lapse window, also of the fold that lacks it.
-    frame = frame.assign(rt=frame["rt"].mask(frame.index == 3, 8.0))
-    roles = {"v": "~ scale(pupil)", "a": "shared"}
+    # Each subject's slow trial sets their lapse window, also in the fold that lacks it.
+    frame = frame.assign(rt=frame["rt"].mask(frame.groupby("subject").cumcount() == 3, 5.5))
+    roles = {"v": "~ scale(pupil)", "a": "shared", "p_outlier": 0.05}
     table = compare.cross_validate(ddmx.fit(frame, Spec("ddm", **roles)), folds=3)
     fold, scores = table["fold"].values.ravel(), table["elpd_trial"].values.ravel()
     for k in range(3):
         training, held = frame[fold != k], frame[fold == k]
-        own = ddmx.fit(training, Spec("ddm", v="~ pupil", a="shared", outlier_window=8))
+        own = ddmx.fit(training, Spec(v="~ pupil", a="shared", p_outlier=0.05, outlier_window=5.5))
         s = held["subject"].to_numpy() - 1
         v, a, t0 = (own[name].values[0, s, 0] for name in ("v", "a", "t0"))
         slope = own["models/ddm"]["coef"].sel(coefficient="v:pupil").values[s]
         v = v + slope * (held["pupil"] - training.groupby("subject")["pupil"].mean().values[s])
         density = DDM.pdf(held["rt"], held["response"], v=v * held["stimulus"], a=a, t0=t0)
-        assert_allclose(scores[fold == k], np.log(0.95 * density + 0.05 / 16), atol=0.01)
+        assert_allclose(scores[fold == k], np.log(0.95 * density + 0.05 / 11), atol=0.01)
 
 
 def test_folds_are_balanced_and_the_true_model_wins(fits, frame):
@@ -58,7 +58,7 @@ def test_folds_are_balanced_and_the_true_model_wins(fits, frame):
 
 
 def test_a_lone_level_is_scored_by_no_model(frame):
-    frame = frame.copy()
+    frame = frame.astype({"level": str})
     frame.loc[[7, 250, 251], "level"] = "rare"
     frame.loc[9, "level"] = None
     specs = {"plain": Spec("ddm"), "level": Spec("ddm", v="~ level")}

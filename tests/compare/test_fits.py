@@ -49,8 +49,8 @@ def edited(fits, name, place, value):
 def test_aic_and_bic(fits):
     table = compare.information_criteria(fits, baseline="plain")
     deviance = -2 * fits["loglik"].sum("subject")
-    assert_allclose(table["aic"] - deviance, 2 * np.array([9, 15, 27, 15, 10, 12]))
-    penalty = np.array([3, 5, 9, 5, 3, 4]) * np.log(SIZES).sum()
+    assert_allclose(table["aic"] - deviance, 2 * np.array([12, 18, 30, 18, 13, 15]))
+    penalty = np.array([4, 6, 10, 6, 4, 5]) * np.log(SIZES).sum()
     penalty[4] += np.log(SIZES.sum())
     assert_allclose(table["bic"] - deviance, penalty)
     assert_allclose(table["delta_bic"], table["bic"] - table["bic"][0])

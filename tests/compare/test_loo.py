@@ -47,7 +47,8 @@ def test_draws_equal_the_models_density_with_lapses(fits, trials):
     density = DDM.pdf(rt, response, v=sign * one["v"].values, a=one["a"], t0=one["t0"])
     loglik = data["log_likelihood"]["loglik"]
     assert loglik.shape == (2, 250, 249)
-    assert_allclose(loglik[1, 17], np.log(0.95 * density + 0.05 * 0.1), atol=1e-4)
+    lapses = one["p_outlier"].values
+    assert_allclose(loglik[1, 17], np.log((1 - lapses) * density + lapses * 0.1), atol=1e-4)
     assert_allclose(loglik.sum("observation"), data["sample_stats"]["loglik"], atol=1e-3)
     part = compare.to_arviz(fits, "plain", subjects=[2])["log_likelihood"]["loglik"]
     assert_allclose(part, loglik.isel(observation=loglik["subject_id"] == 2))
@@ -92,7 +93,9 @@ def test_loo_matches_exact_leave_one_out_with_a_trial_under_t0():
     trials["rt"][0] = 0.05
     priors = {"v": ddmx.Prior(mean=0.5, sd=1), "t0": ddmx.Prior(mean=np.log(0.3), sd=0.2)}
     roles = {name: ddmx.Free(shared=True, prior=prior) for name, prior in priors.items()}
-    fits = ddmx.fit(trials, Spec("ddm", a=1.5, **roles), "hierarchical", seed=1, n_jobs=1)
+    fits = ddmx.fit(
+        trials, Spec("ddm", a=1.5, p_outlier=0.05, **roles), "hierarchical", seed=1, n_jobs=1
+    )
 
     v, log_t0 = np.meshgrid(np.linspace(-1, 3, 81), np.linspace(-2.2, -0.6, 321))
     rt, response = (trials[name].values[:, None, None] for name in ("rt", "response"))

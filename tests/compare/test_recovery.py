@@ -63,7 +63,7 @@ def test_seeding(fits, recovery):
     fewer = compare.parameter_recovery(fits, "drift", repeats=3, n_jobs=2)
     xr.testing.assert_identical(fewer["estimate"], recovery["estimate"][:3])
     other = compare.parameter_recovery(fits, "drift", repeats=1, seed=1)
-    assert (other["estimate"] != recovery["estimate"][:1]).all()
+    assert (other["estimate"] != recovery["estimate"][:1]).drop_sel(quantity="p_outlier").all()
     assert (recovery["estimate"][0] != recovery["estimate"][1]).all()
 
 
@@ -134,7 +134,7 @@ def test_hierarchical_fits(frame):
 def test_general_solver(frame):
     spec = Spec("ou", leak=1, t0=0.3)
     result = compare.parameter_recovery(ddmx.fit(frame.iloc[:500], spec), repeats=2)
-    assert result["quantity"].values.tolist() == ["a", "v"]
+    assert result["quantity"].values.tolist() == ["p_outlier", "a", "v"]
     assert (result["n"] == 4).all()
     assert (result["rmse"] < 0.25).all()
 

@@ -69,7 +69,7 @@ def test_fit_passes_on_columns_codes_filters_and_parameters(command, pilot):
     )
 
     bounded = ddmx.Free(bounds=(0.5, 3))
-    spec = ddmx.Spec("ddm", v="~ C(block)", z="free", p_outlier=0.02, a=bounded)
+    spec = ddmx.Spec("ddm", v="~ C(block)", z="free", p_outlier=0.02, a=bounded, rt_range=(0, 2))
     direct = ddmx.fit(ddmx.read_trials(pilot.query("rt < 2 and subject < 3")), {"ddm": spec})
     assert code == 0
     xr.testing.assert_allclose(ddmx.load("o/results.nc")["v"], direct["v"], rtol=1e-4)

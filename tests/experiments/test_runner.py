@@ -54,7 +54,7 @@ def test_a_run_gives_what_fit_gives(go, pilot, tmp_path):
     xr.testing.assert_equal(saved.to_dataset(), direct.to_dataset())
 
     criteria = pd.read_csv(tmp_path / "tables/information_criteria.csv").set_index("model")
-    for name, per_subject in {"m": 3, "blocks": 6}.items():
+    for name, per_subject in {"m": 4, "blocks": 7}.items():
         aic = 2 * 4 * per_subject - 2 * direct["loglik"].sel(model=name).sum().item()
         assert criteria.loc[name, "aic"] == pytest.approx(aic)
 
@@ -97,7 +97,7 @@ def test_staged_fits_take_each_subjects_estimates(go, pilot, tmp_path):
     first, later = saved["b1"].to_dataset().sel(model="first"), saved["b2"].to_dataset()
     np.testing.assert_allclose(later["t0"].sel(model="second"), first["t0"])
     np.testing.assert_allclose(later["a"].sel(model="last"), later["a"].sel(model="second"))
-    assert later["n_params"].sel(subject=1).to_series().to_dict() == {"last": 1, "second": 2}
+    assert later["n_params"].sel(subject=1).to_series().to_dict() == {"last": 2, "second": 3}
 
 
 def test_a_split_runs_an_analysis_for_each_group(go, tmp_path):
@@ -115,7 +115,7 @@ def test_a_split_refits_what_ties_the_groups_together(go, pilot):
     outcome = go(models={"m": spec}, analyses=[InformationCriteria(split="group")])
     alone = ddmx.fit(ddmx.read_trials(pilot.query("group == 'low'")), {"m": spec}, seed=0)
     aic = outcome.tables["information_criteria"].set_index("group")["aic"]
-    assert aic["low"] == pytest.approx(2 * 5 - 2 * alone["loglik"].sum().item())
+    assert aic["low"] == pytest.approx(2 * 7 - 2 * alone["loglik"].sum().item())
 
 
 def test_failures_cost_nothing_else(go, monkeypatch):

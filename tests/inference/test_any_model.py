@@ -6,7 +6,8 @@ import pytest
 
 import ddmx
 from ddmx import Free, Spec
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.models.ddm import ConstantDrift
 
@@ -56,7 +57,11 @@ def test_a_covariate_is_never_rounded(study):
     trials = ddmx.read_trials(study(1, 40))
     x, subjects = np.array([[-1.5, 0.4, 1.0, 0.8]]), np.array([0])
     exact, solved = (
-        Likelihood.of_trials(Design(Spec(model, v="~ pupil"), trials, sampled=True))(x, subjects)
+        Likelihood.of_trials(
+            Space(
+                build_design(Spec(model, v="~ pupil", p_outlier=0.05), trials, "hierarchical"), True
+            )
+        )(x, subjects)
         for model in ("ddm", Unaided())
     )
     np.testing.assert_allclose(solved[0], exact[0], atol=2e-3)

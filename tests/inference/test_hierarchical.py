@@ -8,7 +8,8 @@ from scipy import stats
 
 import ddmx
 from ddmx import FitWarning, Free, Prior, Spec
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.fitting import build_design
 from ddmx.inference.hierarchical import nuts
 from ddmx.inference.hierarchical.approximation import approximate
 from ddmx.inference.hierarchical.modes import find_modes
@@ -34,8 +35,15 @@ def bimodal(study):
 
 def test_gradient_of_the_posterior(study, bimodal):
     frame = pd.concat([bimodal.assign(subject=9), study(3, 100, t0=0.36, a=1.0)])
-    spec = Spec(v=Free("~ 0 + level", prior=Prior(pool_spread=True)), z="~ prevresp", sv="shared")
-    likelihood = Likelihood.of_trials(Design(spec, ddmx.read_trials(frame), sampled=True))
+    spec = Spec(
+        v=Free("~ 0 + level", prior=Prior(pool_spread=True)),
+        z="~ prevresp",
+        sv="shared",
+        a="~ pupil",
+    )
+    likelihood = Likelihood.of_trials(
+        Space(build_design(spec, ddmx.read_trials(frame), "hierarchical"), True)
+    )
     fit = approximate(likelihood, 0, Workers())
     transport = build_transport(fit, find_modes(fit, Workers()))
     assert len(transport.subject) > 4
@@ -65,7 +73,7 @@ def test_a_bimodal_posterior_matches_quadrature(bimodal):
     assert 0.1 < early < 0.9
 
     priors = {"t0": Free(prior=Prior(-1, 0.2, 0.3)), "a": Free(prior=Prior(0, 0.5, 0.3))}
-    fits = sample(bimodal, Spec(v=1, **priors), draws=3000)
+    fits = sample(bimodal, Spec(v=1, p_outlier=0.05, **priors), draws=3000)
     posterior = fits["models/m/posterior"]
     assert fits["converged"].all()
     assert float((posterior["t0"] < 0.36).mean()) == pytest.approx(early, abs=0.025)
@@ -124,6 +132,7 @@ def motion(published):
     return ddmx.read_trials(published / "urai2018/visual_motion_2afc.csv")
 
 
+@pytest.mark.filterwarnings("ignore:.*end abruptly")
 @pytest.mark.parametrize(
     ("z", "v_bias", "hddm"),
     [
@@ -134,7 +143,7 @@ def motion(published):
     ],
 )
 def test_dic_agrees_with_hddm(motion, z, v_bias, hddm):
-    fits = sample(motion, Spec(z=z, v_bias=v_bias, sv="shared"))
+    fits = sample(motion, Spec(z=z, v_bias=v_bias, sv="shared", p_outlier=0.05))
     assert fits["converged"].all() and fits["dic"].item() == pytest.approx(hddm, abs=8)
 
 
@@ -158,6 +167,7 @@ def gaps_to_hddm(fits, table):
     return pd.Series({(r.param, r.subj_idx): abs(ours(r).item() - r.mean) / r.sd for r in rows})
 
 
+@pytest.mark.filterwarnings("ignore:.*end abruptly")
 def test_subject_means_agree_with_hddm_under_its_priors(motion, reference):
     levels = "~ 0 + C(prevresp)"
     spec = Spec(
@@ -165,5 +175,6 @@ def test_subject_means_agree_with_hddm_under_its_priors(motion, reference):
         v_bias=Free(levels, prior=Prior(0, 3, 2, pool_spread=True)),
         v=Free(prior=Prior(2, 3, 2)),
         sv="shared",
+        p_outlier=0.05,
     )
     assert gaps_to_hddm(sample(motion, spec), reference("hddm_motion_subjects.csv")).max() < 0.5

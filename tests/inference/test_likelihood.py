@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import ddmx
 from ddmx import Free, Given, Spec
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.search import Search
 
@@ -18,7 +19,7 @@ FIXED = {"v": 1.0, "a": 2.0, "t0": 0.3}
 
 
 def loglik(frame, **spec):
-    return float(ddmx.fit(frame, Spec(**FIXED | spec))["loglik"].sum())
+    return float(ddmx.fit(frame, Spec(**FIXED | {"p_outlier": 0.05} | spec))["loglik"].sum())
 
 
 @pytest.mark.parametrize("coding", ["stimulus", "accuracy", "response"])
@@ -53,7 +54,7 @@ def test_an_omission_is_a_censored_trial(deadline, lapses, expected):
     assert fits["n_trials"].item() == 2
 
 
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("method", ["mle", "hierarchical"])
 @pytest.mark.parametrize(
     "spec",
     [
@@ -65,8 +66,10 @@ def test_an_omission_is_a_censored_trial(deadline, lapses, expected):
     ],
     ids=repr,
 )
-def test_gradient_in_the_coefficients(study, spec, sampled):
-    likelihood = Likelihood.of_trials(Design(spec, ddmx.read_trials(study(2, 70)), sampled))
+def test_gradient_in_the_coefficients(study, spec, method):
+    likelihood = Likelihood.of_trials(
+        Space(build_design(spec, ddmx.read_trials(study(2, 70)), method), method != "mle")
+    )
     search, subjects = Search(likelihood, 0), np.arange(2)
     rng = np.random.default_rng(0)
     x = search.centre() + 0.02 * search.width * rng.normal(size=(2, len(search.width)))
@@ -95,7 +98,7 @@ def test_g_squared_reproduces_the_worked_example(published):
         return Given({"subject": [109, 109], "prevresp": [-1, 1], "value": list(values)})
 
     history = {"z": by_history(0.48, 0.52), "v_bias": by_history(-0.1, 0.1)}
-    spec = Spec(v=1.5, sv=0.5, a=1.3, t0=0.35, sparse_cells="keep", **history)
+    spec = Spec(v=1.5, sv=0.5, a=1.3, t0=0.35, p_outlier=0.05, sparse_cells="keep", **history)
     fits = ddmx.fit(frame, spec, method="gsquare")
     assert fits["g_squared"].item() == pytest.approx(example["g_squared"], abs=1e-5)
     assert -2 * fits["loglik"].item() == pytest.approx(example["objective"], abs=1e-5)

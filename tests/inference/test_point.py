@@ -21,7 +21,7 @@ def near(fits, name, truth, ses=3.5):
 
 def test_optimum_and_errors_match_scipy_and_statsmodels(study):
     frame = study(1, 500)
-    fits = ddmx.fit(frame)
+    fits = ddmx.fit(frame, Spec(p_outlier=0.05))
     best = optimize.differential_evolution(
         lambda x: deviance(frame, *x), [(-3, 5), (0.3, 4), (0, 0.8)], rng=1, tol=1e-8
     )
@@ -34,7 +34,7 @@ def test_optimum_and_errors_match_scipy_and_statsmodels(study):
 
 def test_shared_parameters_are_fitted_jointly(study):
     frame = study(2, 600, sv=1.2)
-    fits = ddmx.fit(frame, Spec(sv="shared"))
+    fits = ddmx.fit(frame, Spec(sv="shared", p_outlier=0.05))
     parts = [part for _, part in frame.groupby("subject")]
 
     def joint(x):
@@ -93,7 +93,7 @@ def test_a_missing_cell_is_nan_and_not_counted(study):
     frame = study(2).query("subject == 0 or level == 'easy'")
     fits = ddmx.fit(frame, Spec(v="~ level")).dataset.isel(model=0)
     assert fits["v"].isnull().values.tolist() == [[False, False], [False, True]]
-    assert fits["n_params"].values.tolist() == [4, 3] and fits["converged"].all()
+    assert fits["n_params"].values.tolist() == [5, 4] and fits["converged"].all()
 
 
 def test_covariates_add_coefficients_in_their_own_units(study):
@@ -145,7 +145,7 @@ def test_a_staged_fit_holds_each_subjects_estimates(study):
     second = ddmx.fit(frame, Spec(t0=Given.from_fits(first, "ddm", "t0")))
     np.testing.assert_allclose(second["t0"], first["t0"])
     np.testing.assert_allclose(second["loglik"], first["loglik"], atol=1e-5)
-    assert (second["n_params"] == 2).all()
+    assert (second["n_params"] == 3).all()
 
 
 def test_models_in_one_call_use_the_same_trials_and_say_so(study):

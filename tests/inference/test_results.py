@@ -29,7 +29,7 @@ def test_save_and_load_round_trip(study, tmp_path_factory, names):
     ddmx.save(fits, path)
     loaded = ddmx.load(path)
     assert loaded.identical(fits) and trials_of(loaded).identical(trials)
-    assert detail(loaded, names[1]).sizes["coefficient"] == 4
+    assert detail(loaded, names[1]).sizes["coefficient"] == 5
 
 
 def test_omissions_survive_saving(study, tmp_path):
@@ -76,7 +76,7 @@ def test_combining_equals_fitting_together(study):
 def test_pointwise_loglik_sums_to_the_objective(study):
     frame = study(2, 200)
     frame.loc[0, "rt"] = 0.05
-    fits = ddmx.fit(frame, Spec(v="~ pupil"))
+    fits = ddmx.fit(frame, Spec(v="~ pupil", p_outlier=0.05))
     pointwise = ddmx.pointwise_loglik(fits)
     assert pointwise[0, 0] == pytest.approx(np.log(0.005))
     np.testing.assert_allclose(pointwise.sum("trial"), fits["loglik"][0])

@@ -71,5 +71,5 @@ def test_describe_resolves_options_and_priors(study):
     rows = table.set_index("parameter")
     assert rows.loc["a", "prior"].startswith("Normal(1, 0.25), spread")
     assert (rows.loc["z", "link"], rows.loc["sz", "role"]) == ("logit", "shared")
-    slow = study().assign(rt=lambda frame: np.r_[7.5, frame["rt"][1:]])
-    assert describe(Spec(), slow).attrs["outlier_window"] == 7.5
+    slow = study().assign(rt=lambda frame: np.r_[5.5, frame["rt"][1:]])
+    assert describe(Spec(), slow).attrs["outlier_window"] == [5, 5.5]

@@ -117,7 +117,7 @@ def build_basis(
     within: bool,
     means: bool,
 ) -> Basis:
-    """Return the basis of a formula, ``within`` subjects or not, and with their ``means`` or not."""
+    """Return the basis of a formula, perhaps ``within`` subjects and with their ``means``."""
     splitter = _Splitter(formula, variables, observed, within)
     blocks = [block for block in splitter.blocks() if block.unit.size]
     parts: list[tuple] = []
@@ -225,7 +225,7 @@ class _Splitter:
         return sorted(dict.fromkeys(keys), key=order)
 
     def _lower(self, key: _Key, part: str) -> list[Names]:
-        """Return the earlier products, in the same columns, that could replace one part of a key."""
+        """Return the earlier products, in the same columns, that could replace part of a key."""
 
         def columns(names: Names) -> set[str]:
             return {column for name in names for column in self.syntax.expressions[name].columns}
@@ -246,8 +246,8 @@ class _Splitter:
         contrasts = self._all([_contrasts(self.codes[name]) for name in key.factors])
         unit = np.outer(unit, other_unit).ravel() * prod(2 / self.gaps[n] for n in key.factors)
         label = ":".join(n for n in self.syntax.expressions if n in (*key[0], *key[1], *key[2]))
-        repeated = (np.repeat(a, contrasts.shape[1]) for a in (unit, np.arange(len(unit))))
-        return _Block(label, covariates, offsets, _product(others, contrasts), *repeated)
+        spread = np.repeat(np.arange(len(unit)), contrasts.shape[1])
+        return _Block(label, covariates, offsets, _product(others, contrasts), unit[spread], spread)
 
     def _standardised(
         self, names: Names, lower: list[Names], by_subject: bool

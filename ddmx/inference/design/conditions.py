@@ -1,11 +1,13 @@
 """The combinations of discrete columns that label estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ddmx.arrays import Ints
+from ddmx.data.levels import level_attrs
 from ddmx.limits import check_limit
 
 
@@ -50,6 +52,24 @@ def as_array(column: pd.Series | pd.Index) -> np.ndarray:
 def has_levels(column: pd.Series) -> bool:
     """Return whether a column is a factor. A slope over two numbers is the same model as one."""
     return column.dtype.kind not in "iuf" or column.nunique() <= 2
+
+
+def condition_labels(conditions: pd.DataFrame, taken: Iterable[str]) -> dict[str, xr.Variable]:
+    """Return a coordinate for each column. One whose name is taken gets ``_level`` added."""
+    labels, taken = {}, set(taken) - {"condition"}
+    for column in conditions:
+        name = column.replace("/", "_")
+        while name in taken or (name != column and name in conditions):
+            name += "_level"
+        attrs = level_attrs(conditions[column]) | ({} if name == column else {"column": column})
+        labels[name] = xr.Variable("condition", as_array(conditions[column]), attrs)
+    return labels
+
+
+def labelled(table: xr.Dataset, column: str) -> xr.DataArray | None:
+    """Return the variable that holds a column, under whichever name `condition_labels` gave it."""
+    renamed = [name for name in table.coords if table[name].attrs.get("column") == column]
+    return table.get(renamed[0] if renamed else column)
 
 
 def _text(value: object) -> str:

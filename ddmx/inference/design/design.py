@@ -16,11 +16,13 @@ from ddmx.inference.design.layout import Layout
 from ddmx.inference.design.links import Link
 from ddmx.inference.design.observed import Observed
 from ddmx.inference.design.terms import Term
-from ddmx.inference.spec import Free, Given, Spec
+from ddmx.inference.spec import Given, Spec
 
 
 class Design:
     """Everything about a fit on some trials that does not depend on the estimates."""
+
+    start_wall = kernels.NO_WALL
 
     def __init__(self, spec: Spec, encoding: Encoding, observed: Observed) -> None:
         self.spec, self.encoding, self.observed = spec, encoding, observed
@@ -43,7 +45,7 @@ class Design:
         """The names of the coefficients."""
         return [name for term in self.terms.values() for name in term.names]
 
-    @property
+    @cached_property
     def first(self) -> Ints:
         """Where each parameter's coefficients begin among all, and where the last ones end."""
         counts = (len(self.terms[n].names) if n in self.terms else 0 for n in self.spec.roles)
@@ -86,26 +88,17 @@ class Design:
             usable[self.observed.subject[np.isnan(values)]] = False
         return usable
 
-    @cached_property
-    def coupling(self) -> int:
-        """How the start range is kept between the bounds when neither z nor sz is a number."""
-        z, sz = self.spec.roles["z"], self.spec.roles["sz"]
-        if isinstance(z, float) or isinstance(sz, float):
-            return kernels.UNCOUPLED
-        if isinstance(z, Given):
-            return kernels.SZ_IN_ROOM_OF_Z if isinstance(sz, Free) else kernels.UNCOUPLED
-        if isinstance(sz, Free):
-            if z.bounds and sz.bounds and sz.bounds[1] / 2 <= min(z.bounds[0], 1 - z.bounds[1]):
-                return kernels.UNCOUPLED
-            finer = not set(self.spec.columns_of("sz")) <= set(self.spec.columns_of("z"))
-            if finer or (z.shared and not sz.shared):
-                return kernels.SZ_IN_ROOM_OF_Z
-        return kernels.Z_IN_ROOM_OF_SZ
+    def evidence(self, name: str) -> Floats:
+        """Return a term's matrix, with zeros where a stimulus of 0 cancels the parameter."""
+        matrix = self.terms[name].matrix
+        matrix = np.ones((len(self.observed.sign), 1)) if matrix is None else matrix
+        silent = self.spec.declared[name].signed and not self.observed.sign.all()
+        return matrix * np.abs(self.observed.sign[:, None]) if silent else matrix
 
     def depends_on(self, parameter: str) -> list[str]:
         """Return the discrete columns along which a parameter's value can vary."""
         coupled = {"z": kernels.Z_IN_ROOM_OF_SZ, "sz": kernels.SZ_IN_ROOM_OF_Z}
-        names = list(coupled) if coupled.get(parameter) == self.coupling else [parameter]
+        names = list(coupled) if coupled.get(parameter) == self.encoding.coupling else [parameter]
         used = {column for name in names for column in self.spec.columns_of(name)}
         return [column for column in self.discrete if column in used]
 
@@ -158,14 +151,14 @@ class Design:
             row=np.array([row.get(name, -1) for name in self.spec.roles], dtype=np.int64),
             link=np.array([link.kind for link in links], dtype=np.int64),
             limits=np.array([link[1:] for link in links], dtype=float),
-            walls=np.array(walls, dtype=float),
+            walls=np.array([*walls, self.start_wall], dtype=float),
             signed=np.array([parameter.signed for parameter in self.spec.declared.values()]),
-            coupling=self.coupling,
+            coupling=self.encoding.coupling,
         )
 
     def _look_up(self, name: str, role: Given) -> Floats:
         table, frame = pd.DataFrame(role.table), self.observed.frame
-        keys = table.drop(columns="value")
+        keys = table.drop(columns="value").set_axis(role.keys, axis="columns")
         if keys.duplicated().any():
             raise DdmxError(f"The given values of {name} list a subject and condition twice.")
         found = positions(frame, keys)

@@ -12,11 +12,13 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
+from ddmx.inference.design import layout
 from ddmx.inference.design.conditions import group_rows, has_levels
 from ddmx.inference.design.formulas import Formula, Variables, read_formula
 from ddmx.inference.design.links import LOGIT, NAMES, Link
 from ddmx.inference.design.observed import Observed, Rules
 from ddmx.inference.design.ranges import Range, allowed, choose_link
+from ddmx.inference.design.rank import independent
 from ddmx.inference.spec import Free, Given, Spec
 from ddmx.limits import check_limit
 from ddmx.models.signature import require_same, signature
@@ -46,11 +48,13 @@ class Recipe:
 @dataclass(frozen=True)
 class Encoding:
     """The ``rules`` for scoring trials, a `Recipe` for each free parameter, the ``discrete``
-    columns that label estimates, and a signature of the ``model``'s dynamics."""
+    columns that label estimates, the ``coupling`` of ``z`` and ``sz`` in a `Layout`, and a
+    signature of the ``model``'s dynamics."""
 
     rules: Rules
     recipes: dict[str, Recipe]
     discrete: list[str]
+    coupling: int
     model: dict[str, Any] | None
 
     @classmethod
@@ -59,7 +63,11 @@ class Encoding:
         recipes = {name: _recipe(spec, name, observed.frame, sampled) for name in free}
         count = sum(len(recipe.names) for recipe in recipes.values())
         check_limit("coefficients per subject", count, "Simplify the formulas.")
-        return cls(observed.rules, recipes, _discrete(spec, observed.frame), signature(spec.model))
+        discrete, coupling = (
+            _discrete(spec, observed.frame),
+            _coupling(spec, recipes, observed.frame),
+        )
+        return cls(observed.rules, recipes, discrete, coupling, signature(spec.model))
 
     def to_json(self) -> str:
         plain = asdict(self)
@@ -81,7 +89,7 @@ class Encoding:
         rules = Rules(**plain["rules"])
         rules = replace(rules, rt_range=rules.rt_range and tuple(rules.rt_range))  # type: ignore[arg-type]
         recipes = {name: _stored(spec, name, **one) for name, one in plain["recipes"].items()}
-        return cls(rules, recipes, plain["discrete"], plain["model"])
+        return cls(rules, recipes, plain["discrete"], plain["coupling"], plain["model"])
 
 
 def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) -> bool:
@@ -92,20 +100,54 @@ def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) ->
 
 
 def _recipe(spec: Spec, name: str, frame: pd.DataFrame, sampled: bool) -> Recipe:
-    role, names, formula = spec.roles[name], [name], None
+    role, names, formula, basis = spec.roles[name], [name], None, None
     assert isinstance(role, Free)
     if columns := spec.columns_of(name):
         formula = Formula.learn(role.formula, frame)
         labels = formula.matrix(formula.variables(frame[:2]))[1]
         names = [name if label == "Intercept" else f"{name}:{label}" for label in labels]
-    link = choose_link(spec, name, sampled and has_a_value_per_cell(len(names), frame, columns))
-    return Recipe(names, formula, link, allowed(spec, name))
+        if any(":" in label for label in labels) and all(has_levels(frame[c]) for c in columns):
+            basis = _without_empty_cells(formula, labels, frame)
+            names = names if basis is None else [names[k] for k in basis.argmax(axis=0)]
+    factors = formula is None or set(formula.levels) == set(formula.syntax.expressions)
+    by_cell = sampled and factors and has_a_value_per_cell(len(names), frame, columns)
+    return Recipe(names, formula, choose_link(spec, name, by_cell), allowed(spec, name), basis)
+
+
+def _without_empty_cells(formula: Formula, labels: list[str], frame: pd.DataFrame) -> Floats | None:
+    """Select all columns but the interactions that are lost with cells which no one has."""
+    cells = frame.iloc[group_rows([frame[c] for c in formula.syntax.columns], len(frame))[1]]
+    matrix = formula.matrix(formula.variables(cells))[0]
+    keep = independent((matrix.T @ matrix)[None])[0] | [":" not in label for label in labels]
+    return None if keep.all() else np.eye(len(keep))[:, keep]
+
+
+def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> int:
+    """Choose how the start range is kept between the bounds when neither z nor sz is a number."""
+    z, sz = spec.roles["z"], spec.roles["sz"]
+    if isinstance(z, float) or isinstance(sz, float) or not {"z", "sz"} & set(recipes):
+        return layout.UNCOUPLED
+
+    def can_yield(name: str, other: str) -> bool:
+        """Whether the model stays the same with ``name`` as a share of the room left to it."""
+        role, columns = spec.roles[name], spec.columns_of(name)
+        return (
+            isinstance(role, Free)
+            and role.bounds is role.link is None
+            and (not role.shared or getattr(spec.roles[other], "shared", False))
+            and set(spec.columns_of(other)) <= set(columns)
+            and has_a_value_per_cell(len(recipes[name].names), frame, columns)
+        )
+
+    if can_yield("z", "sz"):
+        return layout.Z_IN_ROOM_OF_SZ
+    return layout.SZ_IN_ROOM_OF_Z if can_yield("sz", "z") else layout.SZ_AT_WALL
 
 
 def _stored(
     spec: Spec, name: str, names: list[str], formula: Any, link: Any, limits: Any, basis: Any
 ) -> Recipe:
-    kind, low, high = NAMES.index(link[0]), *link[1:]
+    kind, (low, high) = NAMES.index(link[0]), link[1:]
     if low is None:  # The link spans all that the model allows.
         low, high = allowed(spec, name)
         low = high - 1e3 if kind == LOGIT and np.isinf(low) else low

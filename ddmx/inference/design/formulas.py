@@ -49,7 +49,7 @@ def read_formula(text: str) -> Syntax:
         raise DdmxError(f"Cannot read the formula {text[:200]!r}: {error}") from None
     if not isinstance(parsed, formulaic.SimpleFormula) or not len(parsed):
         raise DdmxError(f"The formula {text!r} must have terms to the right of ~ only.")
-    readers = {"lookup": Expression.of_column, "python": parse}
+    readers: dict[str, Any] = {"lookup": Expression.of_column, "python": parse}
     expressions = {
         factor.expr: readers[factor.eval_method.value](factor.expr)
         for term in parsed

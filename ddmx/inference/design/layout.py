@@ -14,9 +14,11 @@ from ddmx.inference.design.links import ABS, IDENTITY, LOG, SQUARE
 from ddmx.solvers.compiling import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 
-# How free z and sz keep the start range between the bounds.
-UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z = range(3)
-NO_WALL = (-math.inf, math.inf, 0.0, 0.0)
+# How free z and sz keep the start range between the bounds: one is a share of the room that the
+# other leaves, or a wall holds sz back.
+UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z, SZ_AT_WALL = range(4)
+Wall = tuple[float, float, float, float]
+NO_WALL: Wall = (-math.inf, math.inf, 0.0, 0.0)
 
 
 class Layout(NamedTuple):
@@ -29,7 +31,8 @@ class Layout(NamedTuple):
 
     ``walls[p]`` keeps a formula within bounds that its link does not. On the link's scale it holds
     the low and the high bound, at which values are cut; a margin inside them; and the stiffness of
-    a quadratic penalty beyond that margin, which keeps a fit from relying on the cut.
+    a quadratic penalty beyond that margin, which keeps a fit from relying on the cut. Its last row
+    is the wall at which the start range would cross a bound.
     """
 
     matrix: Floats
@@ -140,8 +143,10 @@ def expand_one(
         z, sz = values[Z, i], values[SZ, i]
         if layout.coupling == Z_IN_ROOM_OF_SZ:
             values[Z, i], slopes[-1, i] = sz / 2 + (1 - sz) * z, z
-        else:
+        elif layout.coupling == SZ_IN_ROOM_OF_Z:
             values[SZ, i], slopes[-1, i] = sz * 2 * min(z, 1 - z), sz
+        else:
+            values[SZ, i], slopes[-1, i] = min(sz, 2 * min(z, 1 - z)), sz
 
 
 @inline
@@ -180,9 +185,15 @@ def collapse_one(
         if layout.coupling == Z_IN_ROOM_OF_SZ:
             gradient[SZ, i] += gradient[Z, i] * (0.5 - raw)
             gradient[Z, i] *= 1 - values[SZ, i]
-        else:
+        elif layout.coupling == SZ_IN_ROOM_OF_Z:
             gradient[Z, i] += gradient[SZ, i] * math.copysign(2 * raw, 0.5 - z)
             gradient[SZ, i] *= 2 * min(z, 1 - z)
+        else:
+            excess = max(raw - 2 * min(z, 1 - z) + layout.walls[-1, 2], 0.0)
+            push, cut = layout.walls[-1, 3] * excess, gradient[SZ, i] * (raw > values[SZ, i])
+            gradient[Z, i] += (cut + push) * math.copysign(2.0, 0.5 - z)
+            gradient[SZ, i] -= cut + push
+            penalty += 0.5 * push * excess
     for p in range(rows):
         k0, k1, row = layout.first[p], layout.first[p + 1], layout.row[p]
         if k1 == k0:

@@ -10,6 +10,7 @@ from ddmx.inference.design.design import Design
 from ddmx.inference.design.expressions import Categories
 from ddmx.inference.design.formulas import Formula, columns_of, with_columns
 from ddmx.inference.design.layout import expand
+from ddmx.inference.design.rank import determined
 from ddmx.inference.spec import Free
 from ddmx.limits import check_limit
 
@@ -27,9 +28,9 @@ class Natural:
         size = self.shape[0] * self.shape[1]
         check_limit("bytes in one array", 8 * size * (len(design.names) + 36), "Use fewer factors.")
         varying = [name for name, term in design.terms.items() if term.matrix is not None]
-        rows = {name: self._rows(name).reshape(size, -1) for name in (*design.given, *varying)}
+        self.rows = {name: self._rows(name).reshape(size, -1) for name in (*design.given, *varying)}
         subject = np.repeat(np.arange(self.shape[0]), self.shape[1])
-        self.layout = design.assemble(rows, subject, np.ones(size))
+        self.layout = design.assemble(self.rows, subject, np.ones(size))
 
     def __call__(self, coefs: Floats, subjects: Ints) -> Floats:
         values = expand(self.layout, np.ascontiguousarray(coefs), subjects)[0]
@@ -40,7 +41,10 @@ class Natural:
         columns, role = self._columns(name), self.design.spec.roles[name]
         if isinstance(role, Free) and (pooled or role.shared):
             columns = [column for column in columns if self.is_between(column)]
-        return self.visited(columns) & self.design.usable[:, None]
+        present = self.visited(columns) & self.design.usable[:, None]
+        if name in self.design.terms and name in self.rows and not self.design.observed.sign.all():
+            present &= determined(self.design.evidence(name), self.rows[name]).reshape(self.shape)
+        return present
 
     def levels(self, columns: list[str]) -> tuple[Ints, Ints]:
         """Return each condition's level of some columns, and one condition for each level."""

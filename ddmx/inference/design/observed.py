@@ -137,7 +137,7 @@ class Observed:
         (low, high), deadline = self.rules.rt_range or (0.0, np.inf), self.deadline[trial]
         unbroken = self.rules.omissions & (deadline <= high)
         return Cutoffs(
-            count=np.array(count, dtype=float),
+            weight=np.array(count, dtype=float),
             low=np.full(len(trial), low or -np.inf),
             high=np.where(unbroken, np.inf, np.minimum(high, deadline)),
             late=np.where(self.rules.omissions & ~unbroken, deadline, np.inf),
@@ -199,8 +199,10 @@ def observe(spec: Spec, trials: xr.Dataset, rules: Rules, windows: Floats | None
 
 
 def trial_table(trials: xr.Dataset, columns: list[str], rules: Rules) -> pd.DataFrame:
-    """Return the long table of trials, in which ``trial`` is the file's own number if it has one."""
+    """Return trials indexed by position. ``trial`` is the file's own number if it has one."""
     renamed = rules.trial_column != "trial" and "trial" in columns
+    if renamed and rules.trial_column not in trials:
+        raise DdmxError("These trials have no column 'trial', which the fitted ones had. Add it.")
     frame = ddmx.data.to_frame(trials, columns + [rules.trial_column] * renamed)
     frame.index = pd.Index(frame["trial"].to_numpy())
     return frame.assign(trial=frame[rules.trial_column]) if renamed else frame
@@ -211,7 +213,7 @@ def _scored(spec: Spec, trials: xr.Dataset, rules: Rules) -> tuple[pd.DataFrame,
     if rules.coding != "response" and "stimulus" not in trials:
         raise DdmxError(
             f"coding={rules.coding!r} needs a stimulus column. Name it in "
-            "read_trials(stimulus=…), or use coding='response' if response +1 already means correct."
+            "read_trials(stimulus=…), or use coding='response' if response +1 means correct."
         )
     needed = [*spec.columns, *rules.require]
     needed += ["stimulus"] * (rules.coding != "response")

@@ -16,6 +16,7 @@ Range = tuple[float, float]
 
 _WIDTHS = ("sv", "sz", "st0")
 """The likelihood is even in these, so that zero is always a stationary point."""
+_EDGE = 1e-9
 _USUAL_MEDIANS = (0.2, 2.0)
 """The median RTs, in seconds, that the models' declared ranges are meant for."""
 
@@ -47,8 +48,10 @@ def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
     (``drawn_by_cell``), which has to lie within the bounds.
     """
     role, parameter = _role(spec, name), spec.declared[name]
-    usual = Link(IDENTITY)
-    if parameter.domain:
+    usual = Link.onto(*parameter.domain) if parameter.domain else Link(IDENTITY)
+    if name == "z":
+        usual = Link(LOGIT, _EDGE, 1 - _EDGE)
+    if drawn_by_cell and parameter.domain:
         usual = Link.onto(*_within_room(spec, name, parameter.domain, bounded=False))
     if role.link is None:
         bounded = role.bounds or not parameter.domain
@@ -105,7 +108,7 @@ def _within_room(spec: Spec, name: str, wanted: Range, bounded: bool = True) -> 
     z, sz, t0, st0 = (spec.roles[other] for other in ("z", "sz", "t0", "st0"))
     least, most = -math.inf, math.inf
     if name == "z":
-        least = max(sz / 2 if isinstance(sz, float) else 0.0, 1e-9)
+        least = max(sz / 2 if isinstance(sz, float) else 0.0, _EDGE)
         most = 1 - least
     elif name == "sz" and isinstance(z, float):
         most = 2 * min(z, 1 - z)

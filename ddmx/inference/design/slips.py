@@ -9,7 +9,7 @@ from ddmx.inference.design.design import Design
 from ddmx.inference.design.expressions import Categories
 from ddmx.inference.design.formulas import columns_of
 from ddmx.inference.design.observed import UNANSWERED, Observed
-from ddmx.inference.design.terms import determined
+from ddmx.inference.design.rank import determined
 from ddmx.inference.spec import Spec
 
 _MANY_UNANSWERED = 0.05
@@ -22,7 +22,7 @@ def refuse_outcomes(spec: Spec, observed: Observed) -> None:
     for column in spec.columns:
         if column == "subject":
             raise DdmxError(
-                "A formula cannot use subject: each has their own coefficients already. Leave it out."
+                "A formula cannot use subject: each has coefficients already. Leave it out."
             )
         if column in ("rt", "response", "omitted"):
             raise DdmxError(
@@ -31,8 +31,8 @@ def refuse_outcomes(spec: Spec, observed: Observed) -> None:
             )
         if not spec.allow_outcome and (outcome := _restates(observed.frame[column], observed)):
             raise DdmxError(
-                f"Column {column!r} restates each trial's {outcome}, which the model is to predict, "
-                "so a parameter that depends on it is meaningless. Use a column that was fixed "
+                f"Column {column!r} restates each trial's {outcome}, which the model is to "
+                "predict, so no parameter can depend on it. Use a column that was fixed "
                 "before the trial, or allow_outcome=True to repeat a published analysis."
             )
 
@@ -59,9 +59,9 @@ def refuse_slips(design: Design) -> None:
     if share > _MANY_UNANSWERED and not (kept and kept[1] < 1.25 * observed.time.max()):
         raise DdmxError(
             f"{share:.0%} of the trials are unanswered, and leaving out slow trials biases every "
-            "estimate. If they timed out, give the Spec that time as `deadline`; the slowest answer "
-            f"took {observed.time.max():.3g} s. If they were lost for another reason, read the "
-            "trials with unanswered='drop'."
+            "estimate. If they timed out, give the Spec that time as `deadline`; the slowest "
+            f"answer took {observed.time.max():.3g} s. If they were lost for another reason, read "
+            "the trials with unanswered='drop'."
         )
 
 

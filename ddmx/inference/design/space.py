@@ -5,23 +5,24 @@ from functools import cached_property
 
 import numpy as np
 
-from ddmx.arrays import Bools, Floats
+from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
 from ddmx.inference.design.basis import Basis, Projection, build_basis
-from ddmx.inference.design.conditions import combinations, has_levels
+from ddmx.inference.design.conditions import combinations
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import has_a_value_per_cell
-from ddmx.inference.design.layout import NO_WALL
+from ddmx.inference.design.layout import NO_WALL, Wall
 from ddmx.inference.design.links import IDENTITY, Link
 from ddmx.inference.design.observed import Observed
 from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
-from ddmx.inference.design.terms import Term, determined
+from ddmx.inference.design.rank import determined, independent
+from ddmx.inference.design.terms import Term
 from ddmx.inference.priors import Prior
 from ddmx.inference.spec import Free
 
 # The depth, as a share of the typical range, at which a wall costs half a log unit. A search
 # crosses the first by less than its margin; the second is soft enough for the sampler's steps.
-_HARD_WALL, _SOFT_WALL = 2e-4, 2e-2
+_HARD_WALL, _SOFT_WALL = 3e-5, 2e-2
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Coordinates(Term):
     def shared(self) -> Bools:
         """Which coordinates all subjects have in common, between-subject effects included."""
         block = self.basis.block
+        if self.boxed and not self.role.shared:
+            return np.zeros(len(block), dtype=bool)
         return self.role.shared | (np.bincount(block, self.estimable.any(axis=0)) == 0)[block]
 
     @property
@@ -104,7 +107,7 @@ class Coordinates(Term):
 
     @property
     def makes_up(self) -> Bools:
-        """Mark, by (coefficient, coordinate), what each of the formula's coefficients is made of."""
+        """Mark, by (coefficient, coordinate), what each coefficient is made of."""
         size = np.abs(self.basis.to_subject).max(axis=0)
         return size > 1e-7 * size.max(axis=1, keepdims=True)
 
@@ -124,15 +127,18 @@ class Space(Design):
     terms: dict[str, Coordinates]  # type: ignore[assignment]
 
     def __init__(self, design: Design, sampled: bool, slower: float | None = None) -> None:
-        vars(self).update(vars(design))
+        vars(self).update({name: value for name, value in vars(design).items() if name != "first"})
         self.design, self.sampled = design, sampled
         self.slower = slower or float(np.nanmedian(time_scales(design.observed)))
         self.terms = {name: self._coordinates(name) for name in design.terms}
+        self.start_wall = self._stiffened(NO_WALL, 0.5)
 
     @cached_property
     def shared(self) -> Bools:
         """Which coordinates all subjects have in common."""
-        return self.join(term.shared for term in self.terms.values())
+        # A level that a stimulus of 0 cancels for everyone is no parameter of a point fit.
+        idle = (t.boxed & (t.estimable.sum(axis=0) == 0) for t in self.terms.values())
+        return self.join(term.shared for term in self.terms.values()) & ~self.join(idle)
 
     @cached_property
     def estimable(self) -> Bools:
@@ -161,15 +167,32 @@ class Space(Design):
         """Mark, by (coefficient, coordinate), what each coefficient is made of."""
         return self.across([term.makes_up for term in self.terms.values()]) > 0
 
+    def hosts(self) -> Ints:
+        """Return for each effect between subjects the own coordinate that it explains, else -1."""
+        hosts = np.full(len(self.names), -1)
+        for name, term in self.terms.items():
+            if term.matrix is not None and term.shared.any() and not term.shared.all():
+                gram = _grams(term.matrix, self.observed)
+                size = np.maximum(np.diagonal(gram, axis1=1, axis2=2), 1e-12)
+                alike = (gram**2 / size[:, None] / size[:, :, None]).sum(axis=0) * ~term.shared
+                span = self.span(name)
+                hosts[span] = np.where(term.shared, span.start + alike.argmax(axis=1), -1)
+        return hosts
+
     def determined(self) -> Bools:
         """Mark, by subject, the coefficients that a fit without pooling can give."""
         marks = np.tile(self.usable[:, None], len(self.design.names))
         for name, term in self.design.terms.items():
-            lacking = ~self.terms[name].estimable.all(axis=1) & self.usable
-            if term.matrix is not None and lacking.any() and not self.terms[name].role.shared:
-                rows, each = self.observed.by_subject(term.matrix), np.eye(len(term.names))
-                for s in np.flatnonzero(lacking):
-                    marks[s, self.design.span(name)] = determined(rows[s], each)
+            evidence, each = self.design.evidence(name), np.eye(len(term.names))
+            lacking, span = (
+                ~self.terms[name].estimable.all(axis=1) & self.usable,
+                self.design.span(name),
+            )
+            if self.terms[name].role.shared:
+                marks[:, span] &= determined(evidence, each)
+            elif lacking.any():
+                rows = self.observed.by_subject(evidence)
+                marks[lacking, span] = [determined(rows[s], each) for s in np.flatnonzero(lacking)]
         return marks
 
     def at_wall(self, x: Floats) -> dict[str, Bools]:
@@ -194,17 +217,21 @@ class Space(Design):
         if not boxed:
             link, wall = term.link, term.wall
         if wall != NO_WALL:
-            depth = np.ptp(link.coefficient(typical)) * (_SOFT_WALL if self.sampled else _HARD_WALL)
-            wall = *wall[:2], 0.0 if self.sampled else depth, depth**-2
+            wall = self._stiffened(wall, np.ptp(link.coefficient(typical)))
         estimable = (self.n_trials > 0)[:, None]
         if basis.matrix is not None:
-            estimable = _independent(basis.matrix, observed) & ~basis.is_mean
+            heard = basis.matrix * self.design.evidence(name).any(axis=1, keepdims=True)
+            estimable = independent(_grams(heard, observed)) & ~basis.is_mean
         names = [f"{name}:{label}" if label else name for label in basis.names]
         rest = role, basis, estimable, bounds, typical, boxed, term.link
         coordinates = Coordinates(names, basis.matrix, link, wall, term.variables, *rest)
         if not self.sampled and not role.shared:
             _require_within_subjects(name, coordinates, columns, observed)
         return coordinates
+
+    def _stiffened(self, wall: Wall, width: float) -> Wall:
+        depth = width * (_SOFT_WALL if self.sampled else _HARD_WALL)
+        return *wall[:2], 0.0 if self.sampled else depth, depth**-2
 
     def _basis(self, name: str, role: Free, boxed: bool) -> Basis:
         term, formula = self.design.terms[name], self.encoding.recipes[name].formula
@@ -217,7 +244,7 @@ class Space(Design):
             return Basis.of_cells(dummies, list(cells.index), project(dummies))
         within = not role.shared
         basis = build_basis(formula, term.variables, project, self.observed, within, self.sampled)
-        if (~basis.is_mean).sum() != len(term.names):
+        if (~basis.is_mean).sum() < len(term.names):
             raise DdmxError(
                 f"The terms of {formula.text!r} cannot be told apart within subjects. Simplify the "
                 f"formula for {name}."
@@ -225,17 +252,8 @@ class Space(Design):
         return basis
 
 
-def _independent(matrix: Floats, observed: Observed) -> Bools:
-    """Return, for each subject, which columns are not combinations of earlier ones."""
-    gram = np.stack([block.T @ block for block in observed.by_subject(matrix)])
-    # The columns are of order 1 over all trials, so the second term is rounding error.
-    least = 1e-9 * np.diagonal(gram, axis1=1, axis2=2) + 1e-12
-    independent = np.zeros(least.shape, dtype=bool)
-    for j in range(matrix.shape[1]):
-        independent[:, j] = gram[:, j, j] > least[:, j]
-        pivot = np.where(independent[:, j], gram[:, j, j], np.inf)
-        gram -= gram[:, :, j, None] * gram[:, None, j, :] / pivot[:, None, None]
-    return independent
+def _grams(matrix: Floats, observed: Observed) -> Floats:
+    return np.stack([block.T @ block for block in observed.by_subject(matrix)])
 
 
 def _require_within_subjects(
@@ -245,7 +263,7 @@ def _require_within_subjects(
     lost = [label for label, shared in zip(term.basis.names, term.shared, strict=True) if shared]
     if term.boxed:
         factors = [observed.frame[column] for column in columns]
-        each = (c for c in factors if has_levels(c) and c.nunique() > 1)
+        each = (c for c in factors if c.nunique() > 1)
         lost = [str(c.name) for c in each if c.groupby(observed.subject).nunique().max() == 1]
     if lost:
         raise DdmxError(

@@ -107,15 +107,17 @@ def _sample(
 
 
 def _settings(
-    design: Design, exact: bool, chains: int | None, draws: int | None, tune: int | None
+    design: Space, exact: bool, chains: int | None, draws: int | None, tune: int | None
 ) -> Settings:
     for name, value, least in (("chains", chains, 1), ("draws", draws, 10), ("tune", tune, 10)):
         if value is not None and not (isinstance(value, int) and value >= least):
             raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
     # Few subjects leave the group level skewed, and without lapses t0 has a wall: both need
-    # shorter steps.
-    smooth = len(design.subjects) >= 16 and design.spec.roles["p_outlier"] != 0
-    accept = 0.7 if smooth else 0.85 if len(design.subjects) >= 4 else 0.95
+    # shorter steps. Each effect between subjects uses up one of them.
+    hosts = design.hosts()
+    spare = len(design.subjects) - np.bincount(hosts[hosts >= 0]).max(initial=0)
+    smooth = spare >= 15 and design.spec.roles["p_outlier"] != 0
+    accept = 0.76 if smooth else 0.85 if spare >= 4 else 0.95
     length = 1000
     if not exact:
         # A solved gradient costs far more, so those chains are shorter, and a rerun dearer.

@@ -70,7 +70,10 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
     }
     if (sloped := _have_a_slope_between_subjects(space)).any():
         to_between = space.across([term.basis.to_between for term in space.terms.values()])
-        variables["coef_between"] = (*_SAMPLE, "covariate_term"), posterior.location @ to_between[sloped].T
+        variables["coef_between"] = (
+            (*_SAMPLE, "covariate_term"),
+            posterior.location @ to_between[sloped].T,
+        )
         coords["covariate_term"] = np.array(design.names)[sloped]
     statistics = posterior.statistics | {"loglik": posterior.loglik}
     sample = {name: coords[name] for name in _SAMPLE}

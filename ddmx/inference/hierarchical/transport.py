@@ -33,6 +33,7 @@ class Transport(NamedTuple):
 
     order: Ints
     spread_of: Ints
+    widened_by: Ints  # the spread on which each location's uncertainty depends, or -1
     locations: Floats  # rows _MEAN, _SD of the prior, and _CENTRE
     root: Floats
     spreads: Floats  # rows _SCALE of the prior, _ERROR, and centre _U and step _U_STEP
@@ -73,12 +74,19 @@ def build_transport(fit: Approximation, modes: Modes) -> Transport:
     variance = np.diagonal(fit.conditional()[1], axis1=1, axis2=2)
     information = (1 / variance - fit.spread[group.spread_of] ** -2).mean(axis=0)
     sharing = group.pool(np.ones(len(own)))
-    error = (group.pool(information.clip(0)) / sharing + group.spread_scale**-2) ** -0.5
+    # Where the data say little, the map must stay linear over the whole prior: on a logarithmic
+    # scale its tail would be too steep for the sampler's steps.
+    error = (group.pool(information.clip(0)) / sharing + (3 * group.spread_scale) ** -2) ** -0.5
     u = np.arcsinh(fit.spread / error)
     step = np.minimum((2 * len(variance) * sharing) ** -0.5 / np.tanh(u), 0.5)
+    step = np.minimum(step, 0.6 * group.spread_scale / error)
+    widened_by, hosts = np.full(len(order), -1), fit.search.design.hosts()
+    widened_by[own] = group.spread_of
+    widened_by[hosts >= 0] = widened_by[hosts[hosts >= 0]]
     return Transport(
         order=order,
         spread_of=group.spread_of.astype(np.int64),
+        widened_by=widened_by[order],
         locations=np.array([group.mean[order], group.sd[order], fit.location[order]]),
         root=np.linalg.cholesky(fit.covariance[np.ix_(order, order)]),
         spreads=np.array([group.spread_scale, error, u, step]),
@@ -92,10 +100,9 @@ def build_transport(fit: Approximation, modes: Modes) -> Transport:
 
 @inline
 def _widening(t: Transport, u: Floats, j: int) -> float:
-    """Return how much less certain a group mean is at these spreads than at the centre."""
-    if j >= t.spread_of.size:
-        return 1.0
-    return math.cosh(u[t.spread_of[j]]) / math.cosh(t.spreads[_U, t.spread_of[j]])
+    """Return how much less certain a location is at these spreads than at the centre."""
+    q = t.widened_by[j]
+    return math.cosh(u[q]) / math.cosh(t.spreads[_U, q]) if q >= 0 else 1.0
 
 
 @inline
@@ -252,13 +259,14 @@ def backward(
         d_location[j] -= (at.location[j] - t.locations[_MEAN, j]) / t.locations[_SD, j] ** 2
         for k in range(j + 1):
             out[k] += t.root[j, k] * d_location[j]
+    for j in range(size):
+        q = t.widened_by[j]
+        if q >= 0:
+            out[j] *= _widening(t, at.u, j)
+            out[size + q] += (1 + out[j] * x[j]) * math.tanh(at.u[q])
     for j in range(own):
         q = t.spread_of[j]
-        out[j] *= _widening(t, at.u, j)
-        tanh = math.tanh(at.u[q])
-        out[size + q] += (1 + out[j] * x[j]) * tanh - (
-            2 * precision[j] * d_precision[j] + subjects
-        ) / tanh
+        out[size + q] -= (2 * precision[j] * d_precision[j] + subjects) / math.tanh(at.u[q])
     for q in range(spreads):
         tanh = math.tanh(at.u[q])
         out[size + q] += tanh - (at.spread[q] / t.spreads[_SCALE, q]) ** 2 / tanh

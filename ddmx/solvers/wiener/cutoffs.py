@@ -50,11 +50,11 @@ def _recorded(values: Floats, cutoffs: Cutoffs, first: int, count: int, work: Fl
 def add_log_recorded(
     values: Floats, cutoffs: Cutoffs, first: int, work: Floats, loglik: Floats, gradient: Floats
 ) -> None:
-    """Add ``cutoffs.count`` times the log chance of being recorded to each cell of ``loglik``."""
+    """Add ``cutoffs.weight`` times the log chance of being recorded to each cell of ``loglik``."""
     count, rows = len(loglik), values.shape[0]
     _recorded(values, cutoffs, first, count, work)
     for c in range(count):
-        weight, chance = cutoffs.count[first + c], work[0, rows, c]
+        weight, chance = cutoffs.weight[first + c], work[0, rows, c]
         if weight != 0:
             loglik[c] += weight * math.log(chance) if chance > SMALLEST else math.nan
             for row in range(rows):
