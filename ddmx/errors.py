@@ -13,7 +13,7 @@ class UnresolvedError(DdmxError):
 
 
 class FitWarning(UserWarning):
-    """A fit did not converge, or left trials out."""
+    """A fit did not converge, left trials out, or has a doubt about them."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> DdmxError:
