@@ -28,7 +28,7 @@ def comparable(fits: Fits, models: Sequence[str] | None = None) -> xr.Dataset:
                 f"The models {names[0]!r} and {names[differs.argmax()]!r} {fault}, so they cannot "
                 "be compared. Fit them in one call to ddmx.fit, with the same options."
             )
-    return root
+    return root.drop_vars(POOLED_IN, errors="ignore")
 
 
 def warn_unconverged(converged: xr.DataArray, consequence: str) -> None:
