@@ -16,6 +16,8 @@ from ddmx.solvers.contract import DEFAULT, P_OUTLIER, Cutoffs
 _TRIALS_PER_COEFFICIENT = 10
 _FASTEST_DECISION = 0.15
 _USUAL_LAPSES = 0.05
+_ERRORS_FOR_QUANTILES = 25
+"""Five errors for each of G²'s quantiles."""
 _RARE = 14
 """Where this many trials are expected, there are none once in a million times."""
 _HARMLESS_CUT = 0.003
@@ -83,6 +85,17 @@ class Cautions:
             if name == "p_outlier" or space.spec.declared[name].default == term.bounds[0] == 0:
                 limited = limited & ~(estimates[name] < max(term.typical[0], 1e-3))
             self.add(np.asarray(limited.any(axis=1)), f"{name} is at a limit of its range")
+
+    def add_coarse_bins(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
+        """Say where quantiles hold too little of the RTs for G² to be unbiased."""
+        observed = space.observed
+        errors = observed.total(observed.side * observed.sign < 0)
+        few = (errors > 0) & (errors < _ERRORS_FOR_QUANTILES)
+        self.add(space.usable & few, "few errors for G²: use mle")
+        if "p_outlier" in space.terms:
+            many = estimates["p_outlier"] > _USUAL_LAPSES
+            unsure = (many & (estimates["p_outlier_lower"] <= 0)).any(axis=1)
+            self.add(np.asarray(unsure), "G² leaves the lapses open: fix p_outlier or use mle")
 
     def _add_abrupt_end(self, expected: Floats, trials: np.ndarray) -> None:
         """Without a cut-off, the count expected beyond each subject's slowest RT is Exp(1)."""

@@ -64,6 +64,8 @@ def fit_point(
     table["estimated"] = ("subject", "coefficient"), determined
     table["coef"] = table["coef"].where(determined)
     cautions.add_limits(space, found)
+    if bin_by is not None:
+        cautions.add_coarse_bins(space, found)
     scalars = {
         "observations": design.observed.digest() if bin_by is None else binned_digest(likelihood)
     }

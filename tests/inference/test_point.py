@@ -139,6 +139,14 @@ def test_g_squared_copes_with_sparse_cells_and_tied_times(study):
     assert (abs(fits["v"] - 2.5) < 1).all()
 
 
+def test_g_squared_says_when_there_are_too_few_errors(study):
+    accurate, usual = study(1, 500, v=2.6, a=1.6), study(1, 500, v=1.0, a=1.6)
+    spec = Spec(p_outlier=0)
+    assert "few errors for G²" in ddmx.fit(accurate, spec, "gsquare")["status"].item()
+    assert ddmx.fit(accurate, spec)["status"] == "ok"
+    assert ddmx.fit(usual, spec, "gsquare")["status"] == "ok"
+
+
 def test_a_staged_fit_holds_each_subjects_estimates(study):
     frame = study(2)
     first = ddmx.fit(frame, Spec(t0="~ level"))
