@@ -63,8 +63,10 @@ def test_seeding(fits, recovery):
     fewer = compare.parameter_recovery(fits, "drift", repeats=3, n_jobs=2)
     xr.testing.assert_identical(fewer["estimate"], recovery["estimate"][:3])
     other = compare.parameter_recovery(fits, "drift", repeats=1, seed=1)
-    assert (other["estimate"] != recovery["estimate"][:1]).drop_sel(quantity="p_outlier").all()
-    assert (recovery["estimate"][0] != recovery["estimate"][1]).all()
+    # Any two fits without lapses put p_outlier at the same limit.
+    estimates = recovery["estimate"].drop_sel(quantity="p_outlier")
+    assert (other["estimate"].drop_sel(quantity="p_outlier") != estimates[:1]).all()
+    assert (estimates[0] != estimates[1]).all()
 
 
 def test_slopes_shared_values_and_missing_levels(frame):

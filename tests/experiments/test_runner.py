@@ -61,6 +61,7 @@ def test_a_run_gives_what_fit_gives(go, pilot, tmp_path):
     estimates = outcome.tables["estimates"].query("model == 'blocks'")
     assert estimates.groupby("parameter")["condition"].agg(set).to_dict() == {
         "a": {"all"},
+        "p_outlier": {"all"},
         "t0": {"all"},
         "v": {"block=1", "block=2"},
         "z": {"prevresp=-1", "prevresp=1"},
