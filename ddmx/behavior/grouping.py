@@ -51,7 +51,7 @@ class Grouped:
     def _conditions(self) -> tuple[Ints, pd.DataFrame]:
         if not self.by:
             return np.zeros(len(self.frame), dtype=np.int64), pd.DataFrame(index=["all"])
-        from ddmx.inference.design.conditions import as_array, combinations
+        from ddmx.data.conditions import as_array, combinations
 
         condition, table = combinations(self.frame, self.by)
         self.coords["condition"] = as_array(table.index)

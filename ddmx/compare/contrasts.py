@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.compare.estimates import warn_unconverged
-from ddmx.data.cells import label, matches
+from ddmx.data.columns import label, matches
+from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.conditions import combinations
 from ddmx.inference.results import conditions_of, detail, model_name, root_of, settings_of
 
 

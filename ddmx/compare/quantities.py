@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.design.conditions import combinations, positions
+from ddmx.data.conditions import combinations, positions
 from ddmx.inference.design.natural import Natural
 from ddmx.inference.restore import FittedModel
 from ddmx.inference.results import conditions_of, detail

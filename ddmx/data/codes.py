@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.data.cells import as_numbers, fold, is_numeric, label, matches
+from ddmx.data.columns import as_numbers, fold, is_numeric, label, matches
 from ddmx.data.levels import plain
 from ddmx.errors import DdmxError
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.data.cells import as_numbers
+from ddmx.data.columns import as_numbers
 from ddmx.data.options import as_list
 from ddmx.errors import DdmxError
 

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data.cells import (
+from ddmx.data.columns import (
     as_numbers,
     as_text,
     find_column,
@@ -22,9 +22,9 @@ from ddmx.data.cells import (
     require_column,
 )
 from ddmx.data.cutoffs import SLOWEST_RT, Cutoffs
-from ddmx.data.ledger import dropped_unanswered, exclusions, record
 from ddmx.data.levels import plain
 from ddmx.data.options import Filter, as_list
+from ddmx.data.row_counts import dropped_unanswered, exclusions, record
 from ddmx.data.trials import as_trials, from_frame, to_frame
 from ddmx.errors import DdmxError, unknown
 

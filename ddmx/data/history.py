@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.data.cells import as_numbers, find_column, require_column
 from ddmx.data.codes import column_codes
+from ddmx.data.columns import as_numbers, find_column, require_column
 from ddmx.data.options import History
 from ddmx.data.trials import as_trials, from_frame, to_frame, with_codes
 from ddmx.errors import DdmxError

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.data.cells import is_numeric, label
+from ddmx.data.columns import is_numeric, label
 from ddmx.errors import DdmxError
 
 Levels = list[float] | list[str]

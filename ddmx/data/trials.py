@@ -39,13 +39,13 @@ def as_trials(
     if isinstance(source, xr.DataTree):
         source = source.to_dataset(inherit=False)
     if like is not None:
-        from ddmx.data.alike import conform, read_like
+        from ddmx.data.reading.new_trials import conform, read_like
 
         if isinstance(source, xr.Dataset):
             return conform(_validated(source), as_trials(like))
         return read_like(source, as_trials(like), placeholder_rt)
     if not isinstance(source, xr.Dataset):
-        from ddmx.data.reader import read_trials
+        from ddmx.data.reading.reader import read_trials
 
         return read_trials(source)
     return code_once(_validated(source))

@@ -9,7 +9,7 @@ import xarray as xr
 
 import ddmx
 import ddmx.data
-from ddmx.data.ledger import describe_mapping
+from ddmx.data.row_counts import describe_mapping
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
 from ddmx.inference.results import settings_of

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ddmx.arrays import Floats
+from ddmx.data.conditions import group_rows, has_levels
 from ddmx.errors import DdmxError
-from ddmx.inference.design.conditions import group_rows, has_levels
 from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.recording import lapse_between

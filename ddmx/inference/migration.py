@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.data.conditions import combinations, group_rows
 from ddmx.data.trials import mark_coded
 from ddmx.inference.design import layout
-from ddmx.inference.design.conditions import combinations, group_rows
 from ddmx.inference.design.formulas import Formula, read_formula
 from ddmx.inference.design.observed import Rules, trial_table
 from ddmx.inference.results import detail, mark_pooled, model_names, trials_of

@@ -9,8 +9,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
+from ddmx.data.conditions import as_array, combinations, condition_labels
 from ddmx.errors import DdmxError
-from ddmx.inference.design.conditions import as_array, combinations, condition_labels
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
 from ddmx.inference.design.observed import trial_table

@@ -14,9 +14,9 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.data import to_frame
+from ddmx.data.conditions import as_array, combinations, condition_labels, positions
 from ddmx.data.levels import as_factor, levels_of
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.conditions import as_array, combinations, condition_labels, positions
 from ddmx.inference.design.formulas import read_formula
 from ddmx.inference.spec import Spec
 

@@ -12,10 +12,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from ddmx.arrays import Floats
-from ddmx.data.cells import label
+from ddmx.data.columns import label
+from ddmx.data.conditions import labelled
 from ddmx.data.levels import levels_of
 from ddmx.errors import DdmxError
-from ddmx.inference.design.conditions import labelled
 from ddmx.plot import style
 from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
 

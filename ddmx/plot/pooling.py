@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats, Ints
+from ddmx.data.conditions import as_array, combinations, condition_labels, labelled
 from ddmx.data.levels import as_factor, levels_of
 from ddmx.data.trials import code_once, is_trial
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.conditions import as_array, combinations, condition_labels, labelled
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 RESPONSES = (-1.0, 1.0)

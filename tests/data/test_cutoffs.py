@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ddmx import DdmxError, read_trials
 from ddmx.data import add_history, rt_range, select, to_frame
-from ddmx.data.ledger import dropped_unanswered
+from ddmx.data.row_counts import dropped_unanswered
 
 TABLE = pd.DataFrame(
     {

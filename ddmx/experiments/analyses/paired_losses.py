@@ -8,7 +8,7 @@ import xarray as xr
 from pydantic import Field, NonNegativeFloat
 
 import ddmx
-from ddmx.data.cells import as_text, require_column
+from ddmx.data.columns import as_text, require_column
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.outside import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis

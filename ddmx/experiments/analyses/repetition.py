@@ -7,12 +7,12 @@ import pandas as pd
 import xarray as xr
 
 import ddmx
+from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
 from ddmx.experiments.drawing import fit_title, grids, p_text
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
-from ddmx.inference.design.conditions import combinations
 from ddmx.inference.results import estimates_table
 from ddmx.inference.spec import Free
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.data.conditions import combinations, group_rows, positions
 from ddmx.errors import DdmxError
 from ddmx.inference.design import layout as kernels
-from ddmx.inference.design.conditions import combinations, group_rows, positions
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.layout import Layout
 from ddmx.inference.design.links import Link

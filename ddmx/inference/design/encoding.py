@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ddmx.arrays import Floats
+from ddmx.data.conditions import group_rows, has_levels
 from ddmx.errors import DdmxError
 from ddmx.inference.design import layout
-from ddmx.inference.design.conditions import group_rows, has_levels
 from ddmx.inference.design.formulas import Formula, Variables, read_formula
 from ddmx.inference.design.links import LOGIT, NAMES, Link
 from ddmx.inference.design.observed import Observed, Rules

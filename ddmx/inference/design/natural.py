@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.design.conditions import group_rows
+from ddmx.data.conditions import group_rows
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.expressions import Categories
 from ddmx.inference.design.formulas import Formula, columns_of, with_columns

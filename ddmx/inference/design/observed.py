@@ -12,7 +12,7 @@ import xarray as xr
 
 import ddmx.data
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.data.ledger import dropped_unanswered
+from ddmx.data.row_counts import dropped_unanswered
 from ddmx.errors import DdmxError
 from ddmx.inference.recording import lapse_between
 from ddmx.inference.spec import Spec

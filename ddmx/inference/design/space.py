@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
 from ddmx.inference.design.basis import Basis, Projection, build_basis
-from ddmx.inference.design.conditions import combinations
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import has_a_value_per_cell
 from ddmx.inference.design.layout import NO_WALL, Wall

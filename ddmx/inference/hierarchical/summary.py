@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.design.conditions import as_array, combinations
+from ddmx.data.conditions import as_array, combinations
 from ddmx.inference.design.natural import Natural
 from ddmx.inference.design.space import Space
 from ddmx.inference.hierarchical.posterior import Posterior

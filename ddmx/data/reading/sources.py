@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from ddmx.data.cells import find_column, fold, is_numeric, label, tidy
 from ddmx.data.codes import coded_columns
+from ddmx.data.columns import find_column, fold, is_numeric, label, tidy
 from ddmx.data.levels import Levels, as_levels, common_order, is_factor, is_text, plain
 from ddmx.data.options import TableOptions
-from ddmx.data.tables import Contents, number_rows, read_file
+from ddmx.data.reading.tables import Contents, number_rows, read_file
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 

@@ -13,9 +13,9 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from ddmx.data.cells import MISSING_WORDS, find_column, fold, label, looks_numeric
+from ddmx.data.columns import MISSING_WORDS, find_column, fold, label, looks_numeric
 from ddmx.data.options import TableOptions
-from ddmx.data.quotes import Quotes
+from ddmx.data.reading.quotes import Quotes
 from ddmx.errors import DdmxError, unknown
 
 _HEADER_SEARCH = 200

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ddmx.data.cells import as_text, is_numeric, label, matches, require_column, tidy
+from ddmx.data.columns import as_text, is_numeric, label, matches, require_column, tidy
 from ddmx.data.options import Recode
 from ddmx.errors import DdmxError
 

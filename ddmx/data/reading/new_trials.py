@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.data import codes
-from ddmx.data.assembly import SUBJECT_NAMES, Assembly, Decided
-from ddmx.data.cells import as_numbers, find_column, is_numeric
-from ddmx.data.coding import SLOWEST_WITHOUT_UNIT
-from ddmx.data.ledger import reading
+from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
-from ddmx.data.loading import load
 from ddmx.data.options import ReadOptions
-from ddmx.data.sources import Source, Table
+from ddmx.data.reading.assembly import SUBJECT_NAMES, Assembly, Decided
+from ddmx.data.reading.core_columns import SLOWEST_WITHOUT_UNIT
+from ddmx.data.reading.loading import load
+from ddmx.data.reading.sources import Source, Table
+from ddmx.data.row_counts import reading
 from ddmx.data.trials import code_once, column_names, to_frame
 from ddmx.errors import DdmxError
 

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ddmx.arrays import Bools
-from ddmx.data.cells import as_numbers, as_text, label, matches
 from ddmx.data.codes import Sides, sides_of
+from ddmx.data.columns import as_numbers, as_text, label, matches
 from ddmx.data.cutoffs import SLOWEST_RT
 from ddmx.data.options import ReadOptions
-from ddmx.data.sources import natural_key
+from ddmx.data.reading.sources import natural_key
 from ddmx.errors import DdmxError
 
 Locate = Callable[[Any], str]

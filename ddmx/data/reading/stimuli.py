@@ -5,10 +5,10 @@ import pandas as pd
 
 from ddmx.arrays import Bools
 from ddmx.data import codes
-from ddmx.data.cells import as_numbers, matches, tidy
 from ddmx.data.codes import Sides, covers
-from ddmx.data.coding import by_frequency, listed
+from ddmx.data.columns import as_numbers, matches, tidy
 from ddmx.data.options import ReadOptions
+from ddmx.data.reading.core_columns import by_frequency, listed
 from ddmx.errors import DdmxError
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data import carriers, codes, coding
-from ddmx.data.cells import (
+from ddmx.data import codes
+from ddmx.data.codes import Sides
+from ddmx.data.columns import (
     as_numbers,
     as_text,
     find_column,
@@ -21,17 +22,17 @@ from ddmx.data.cells import (
     stray_text,
     tidy,
 )
-from ddmx.data.codes import Sides
 from ddmx.data.cutoffs import Cut
-from ddmx.data.factors import refuse_role, with_levels
 from ddmx.data.filters import Sieve, split_rules
 from ddmx.data.history import lag_columns, lag_names
-from ddmx.data.ledger import describe_mapping, reading, record
 from ddmx.data.levels import Levels, as_levels, is_factor
-from ddmx.data.loading import tied_columns
 from ddmx.data.options import ReadOptions
-from ddmx.data.sources import Table
-from ddmx.data.stimuli import stimulus_codes
+from ddmx.data.reading import coded_columns, core_columns
+from ddmx.data.reading.factors import refuse_role, with_levels
+from ddmx.data.reading.loading import tied_columns
+from ddmx.data.reading.sources import Table
+from ddmx.data.reading.stimuli import stimulus_codes
+from ddmx.data.row_counts import describe_mapping, reading, record
 from ddmx.data.trials import from_frame
 from ddmx.errors import DdmxError
 
@@ -77,7 +78,7 @@ class Assembly:
         self.notes = list(table.notes)
         self.sources = self._find_roles()
         self.raw = {role: self.frame[name] for role, name in self.sources.items()}
-        self.rt = coding.seconds(self.raw["rt"], options)
+        self.rt = core_columns.seconds(self.raw["rt"], options)
         one = pd.Series("1", index=self.frame.index)
         self.subject = as_text(self.raw["subject"]) if "subject" in self.raw else one
         self.raw["response"] = self._responses()
@@ -213,7 +214,7 @@ class Assembly:
             sieve.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
-            coding.refuse(response, sieve.kept & response.isna(), self.table.locate, problem)
+            core_columns.refuse(response, sieve.kept & response.isna(), self.table.locate, problem)
 
     def _code(self, trial_rows: Bools) -> tuple[dict[str, pd.Series], dict[str, Sides]]:
         """Return the columns with a role, and the mappings of the response and the stimulus."""
@@ -222,8 +223,10 @@ class Assembly:
         rows = kept & answered.to_numpy()
         if not rows.any():
             raise DdmxError("No trial has a response. Check `response` and the filters.")
-        coding.check_rts(self.raw["rt"][rows], self.rt[rows], self.subject[rows], options, locate)
-        mapping = self.decided.mappings.get("response") or coding.response_codes(
+        core_columns.check_rts(
+            self.raw["rt"][rows], self.rt[rows], self.subject[rows], options, locate
+        )
+        mapping = self.decided.mappings.get("response") or core_columns.response_codes(
             self.raw["response"], kept, trial_rows, options
         )
         response = self._signs(
@@ -249,7 +252,7 @@ class Assembly:
         """Code a column, refusing a kept cell that the mapping does not cover."""
         signs = codes.apply_codes(column, mapping, self.options.decimal)
         wrong = self.sieve.kept & column.notna() & signs.isna()
-        coding.refuse(column, wrong, self.table.locate, problem)
+        core_columns.refuse(column, wrong, self.table.locate, problem)
         return signs
 
     def _stimulus_codes(self, responses: Sides, trial_rows: Bools) -> Sides | None:
@@ -259,7 +262,7 @@ class Assembly:
         mapping = stimulus_codes(column, kept, trial_rows, responses, self.options)
         if mapping is None:
             stray = stray_text(column.where(kept), self.options.decimal)
-            coding.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
+            core_columns.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
             problem = (
                 f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
                 "stimulus_upper=<code>, or `recode` it"
@@ -278,7 +281,7 @@ class Assembly:
         others = frame.columns.drop(["subject", "rt", "omitted", *mappings])
         signed = {name: m for name, m in self.decided.signed.items() if name in others}
         signed |= {"stimulus": mappings["stimulus"]} if "stimulus" in mappings else {}
-        for name, role in carriers.carriers(others, self.options).items():
+        for name, role in coded_columns.carriers(others, self.options).items():
             if name not in copied and name not in self.decided.settled:
                 mapping = self._code_carrier(frame, name, role, mappings.get(role), rows)
                 signed |= {} if mapping is None else {name: mapping}
@@ -295,11 +298,11 @@ class Assembly:
                 raise DdmxError(f"There is no signed stimulus to code {name!r} like. Name one.")
             return None
         for judged in (rows, self.sieve.kept):
-            mapping = carriers.carried_codes(column[judged], frame[role][rows], given)
+            mapping = coded_columns.carried_codes(column[judged], frame[role][rows], given)
             if mapping is not None:
                 break
         else:
-            if not (declared or carriers.mostly_covers(given, column[rows])):
+            if not (declared or coded_columns.mostly_covers(given, column[rows])):
                 self.notes.append(
                     f"Column {name!r} is not coded like the {role}; it stays as it is"
                 )
@@ -310,7 +313,7 @@ class Assembly:
         if not codes.is_conventional(given) or find_column(
             self.options.recode, self.sources.get(role, role)
         ):
-            carriers.check_direction(frame[name][rows], frame[role][rows], self.subject[rows])
+            coded_columns.check_direction(frame[name][rows], frame[role][rows], self.subject[rows])
         if mapping or not is_numeric(column):
             self.table.levels.pop(name, None)
         return mapping
@@ -355,7 +358,7 @@ class Assembly:
 
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
-        frame["subject"] = coding.code_subjects(frame["subject"])
+        frame["subject"] = core_columns.code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.sieve.counts else ():
             if fold(name) not in ids and name not in self.table.verbatim:

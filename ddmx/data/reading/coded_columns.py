@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ddmx.data import codes
-from ddmx.data.cells import as_numbers, require_column
 from ddmx.data.codes import Sides, apply_codes, covers
+from ddmx.data.columns import as_numbers, require_column
 from ddmx.data.options import ReadOptions
 from ddmx.errors import DdmxError
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from ddmx.data.cells import as_numbers, as_text, label
-from ddmx.data.coding import Locate, refuse
+from ddmx.data.columns import as_numbers, as_text, label
 from ddmx.data.levels import Levels, as_factor, as_levels, describe_levels, is_text
+from ddmx.data.reading.core_columns import Locate, refuse
 from ddmx.errors import DdmxError
 
 _REMEDIES = {

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from ddmx.data.cells import as_text, find_column, fold, matches, require_column, tidy
+from ddmx.data.columns import as_text, find_column, fold, matches, require_column, tidy
 from ddmx.data.levels import Levels, as_levels, is_text
 from ddmx.data.options import Recode, TableOptions
-from ddmx.data.recodes import recode
-from ddmx.data.sources import Source, Table, gather
+from ddmx.data.reading.recodes import recode
+from ddmx.data.reading.sources import Source, Table, gather
 
 
 def load(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from ddmx.data.cells import MISSING_WORDS, looks_numeric
+from ddmx.data.columns import MISSING_WORDS, looks_numeric
 from ddmx.errors import DdmxError
 
 _INSIDE = '(?:[^"]++|"")*+'
