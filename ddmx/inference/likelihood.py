@@ -8,7 +8,7 @@ from ddmx.arrays import Floats, Ints
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import Layout, add_up, collapse, collapse_one, expand, expand_one
 from ddmx.inference.recording import log_recorded, loglik_if_recorded
-from ddmx.solvers.compiling import kernel
+from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import DEFAULT, Cells, Cutoffs, Observations
 from ddmx.solvers.wiener import WienerSolver
 from ddmx.solvers.wiener.cutoffs import add_log_recorded

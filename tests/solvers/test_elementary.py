@@ -3,8 +3,8 @@ import pytest
 from numba import njit
 from scipy.special import erfcx
 
-from ddmx.solvers.elementary import exp, expm1, log, normal_tail, sin_cos_pi
-from ddmx.solvers.simd import LANES, load, store
+from ddmx.solvers.compiled.exp_log import exp, expm1, log, normal_tail, sin_cos_pi
+from ddmx.solvers.compiled.vectors import LANES, load, store
 
 
 @njit

@@ -11,7 +11,7 @@ from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.design.links import ABS, IDENTITY, LOG, SQUARE
-from ddmx.solvers.compiling import inline, kernel, routine
+from ddmx.solvers.compiled.decorators import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 
 # How free z and sz keep the start range between the bounds: one is a share of the room that the

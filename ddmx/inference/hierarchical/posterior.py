@@ -13,7 +13,7 @@ from ddmx.inference.hierarchical.diagnostics import Diagnostics, rhat_and_ess
 from ddmx.inference.hierarchical.transport import Transport, backward, forward, forward_all
 from ddmx.inference.likelihood import Likelihood, wiener_loglik
 from ddmx.inference.parallel import Workers
-from ddmx.solvers.compiling import kernel
+from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import Cutoffs, Observations
 
 

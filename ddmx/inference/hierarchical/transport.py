@@ -22,7 +22,7 @@ import numpy as np
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.hierarchical.approximation import Approximation
 from ddmx.inference.hierarchical.modes import Modes
-from ddmx.solvers.compiling import inline, kernel
+from ddmx.solvers.compiled.decorators import inline, kernel
 
 _MEAN, _SD, _CENTRE = range(3)
 _SCALE, _ERROR, _U, _U_STEP = range(4)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
-from ddmx.solvers.compiling import kernel
+from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import SZ, Cells, Observations, Z
 from ddmx.solvers.general.rows import WIDTH
 

@@ -2,15 +2,21 @@
 
 import math
 
-from ddmx.solvers.compiling import inline, routine
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.exp_log import exp, log
+from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat
 from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Observations
-from ddmx.solvers.elementary import exp, log
-from ddmx.solvers.general.curve import Curve, log_density, polynomial
-from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end, whole_piece
-from ddmx.solvers.general.layout import ORIGIN, PIECE, START
+from ddmx.solvers.general.density.curve import Curve, log_density, polynomial
+from ddmx.solvers.general.density.integrals import (
+    FOREVER,
+    find_piece,
+    integrate,
+    piece_end,
+    whole_piece,
+)
+from ddmx.solvers.general.memory import ORIGIN, PIECE, START
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.solution import Solution
-from ddmx.solvers.simd import Vec, maximum, minimum, splat
 
 _UNDERFLOW = 1e-200
 _NO_SPREAD = 1e-9

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers.compiling import kernel, routine
+from ddmx.solvers.compiled.decorators import kernel, routine
 from ddmx.solvers.contract import Cells, Observations
+from ddmx.solvers.general.density.integrals import FOREVER
 from ddmx.solvers.general.events import accumulate, log_likelihood, quantile
-from ddmx.solvers.general.field import Axis, Field, Sheet
-from ddmx.solvers.general.integrals import FOREVER
-from ddmx.solvers.general.layout import KNOTS
+from ddmx.solvers.general.memory import KNOTS
 from ddmx.solvers.general.rows import Rows, base, doubles, rows_of
 from ddmx.solvers.general.solution import Solution, solve
-from ddmx.solvers.general.tabulate import Tables
+from ddmx.solvers.general.tabulation.field import Axis, Field, Sheet
+from ddmx.solvers.general.tabulation.tabulate import Tables
 
 SUM, EACH, DRAW = range(3)
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.general.layout import DEGREE, SAMPLES
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general.memory import DEGREE, SAMPLES
 from ddmx.solvers.general.rows import Rows
-from ddmx.solvers.simd import Vec, splat
 
 
 def gauss(n: int) -> tuple[Floats, Floats]:

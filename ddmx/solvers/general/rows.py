@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from ddmx.solvers.simd import LANES, intrinsic, vector_type, widen
+from ddmx.solvers.compiled.vectors import LANES, intrinsic, vector_type, widen
 
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""

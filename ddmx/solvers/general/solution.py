@@ -3,12 +3,18 @@
 import math
 from typing import NamedTuple
 
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.general.approach import approach
-from ddmx.solvers.general.curve import Curve, build_curve, log_density
-from ddmx.solvers.general.field import GAP, Field
-from ddmx.solvers.general.integrals import FOREVER, find_piece, integrate, piece_end, rescale
-from ddmx.solvers.general.layout import (
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general.density.approach import approach
+from ddmx.solvers.general.density.curve import Curve, build_curve, log_density
+from ddmx.solvers.general.density.integrals import (
+    FOREVER,
+    find_piece,
+    integrate,
+    piece_end,
+    rescale,
+)
+from ddmx.solvers.general.memory import (
     ABSORBED,
     CURVE,
     CURVES,
@@ -24,10 +30,10 @@ from ddmx.solvers.general.layout import (
     SNAPSHOTS,
     TIME,
 )
-from ddmx.solvers.general.mesh import build_mesh
+from ddmx.solvers.general.pde.mesh import build_mesh
+from ddmx.solvers.general.pde.stepping import Run, march
 from ddmx.solvers.general.rows import Rows, base
-from ddmx.solvers.general.stepping import Run, march
-from ddmx.solvers.simd import Vec, splat
+from ddmx.solvers.general.tabulation.field import GAP, Field
 
 CDF_TOLERANCE = 2e-5
 DENSITY_TOLERANCE = 3e-4

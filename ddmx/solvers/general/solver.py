@@ -5,11 +5,11 @@ import numpy as np
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, Observations, Z
 from ddmx.solvers.general import batches
-from ddmx.solvers.general.dynamics import Model, dependence
 from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, Solves, run
-from ddmx.solvers.general.layout import scratch
+from ddmx.solvers.general.memory import scratch
 from ddmx.solvers.general.rows import WIDTH
-from ddmx.solvers.general.tabulate import tabulate
+from ddmx.solvers.general.tabulation.dynamics import Model, dependence
+from ddmx.solvers.general.tabulation.tabulate import tabulate
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
 _SOLVES_AT_ONCE = (256, 8)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import inline, kernel, routine
+from ddmx.solvers.compiled.decorators import inline, kernel, routine
 from ddmx.solvers.contract import P_OUTLIER, Cutoffs
 from ddmx.solvers.wiener.survival import survivals
 

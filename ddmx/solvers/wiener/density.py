@@ -7,9 +7,9 @@ It is returned as ``factor * exp(exponent)``, so that it never underflows.
 
 import math
 
-from ddmx.solvers.compiling import inline
-from ddmx.solvers.elementary import exp_above, expm1, sin_cos_pi
-from ddmx.solvers.simd import Vec, any_lane, maximum, minimum, splat, sqrt, where
+from ddmx.solvers.compiled.decorators import inline
+from ddmx.solvers.compiled.exp_log import exp_above, expm1, sin_cos_pi
+from ddmx.solvers.compiled.vectors import Vec, any_lane, maximum, minimum, splat, sqrt, where
 
 DECAY = math.pi**2 / 2
 SHORTEST = 1e-60

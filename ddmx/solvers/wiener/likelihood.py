@@ -8,10 +8,9 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import inline, kernel
-from ddmx.solvers.contract import COMMON, NOISE, P_OUTLIER, ST0, SZ, T0, A, Cells, Observations, Z
-from ddmx.solvers.elementary import LN2, exp_above, log
-from ddmx.solvers.simd import (
+from ddmx.solvers.compiled.decorators import inline, kernel
+from ddmx.solvers.compiled.exp_log import LN2, exp_above, log
+from ddmx.solvers.compiled.vectors import (
     LANES,
     Vec,
     any_lane,
@@ -24,6 +23,7 @@ from ddmx.solvers.simd import (
     total,
     where,
 )
+from ddmx.solvers.contract import COMMON, NOISE, P_OUTLIER, ST0, SZ, T0, A, Cells, Observations, Z
 from ddmx.solvers.wiener.density import density
 from ddmx.solvers.wiener.quadrature import probability
 

@@ -13,9 +13,18 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import inline, routine
-from ddmx.solvers.elementary import exp, exp_above, log
-from ddmx.solvers.simd import Vec, any_lane, largest, maximum, minimum, splat, sqrt, where
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.exp_log import exp, exp_above, log
+from ddmx.solvers.compiled.vectors import (
+    Vec,
+    any_lane,
+    largest,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    where,
+)
 from ddmx.solvers.wiener.density import DECAY, density
 
 Sum = tuple[Vec, ...]

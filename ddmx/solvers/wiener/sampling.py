@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
-from ddmx.solvers.compiling import kernel, routine
+from ddmx.solvers.compiled.decorators import kernel, routine
 from ddmx.solvers.contract import NOISE, SZ, A, Z
 from ddmx.solvers.wiener.likelihood import SV, V_BIAS, V
 

@@ -15,10 +15,9 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import inline, routine
-from ddmx.solvers.contract import T0
-from ddmx.solvers.elementary import exp_above, normal_tail, sin_cos_pi
-from ddmx.solvers.simd import (
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.exp_log import exp_above, normal_tail, sin_cos_pi
+from ddmx.solvers.compiled.vectors import (
     LANES,
     Vec,
     any_lane,
@@ -31,6 +30,7 @@ from ddmx.solvers.simd import (
     store,
     where,
 )
+from ddmx.solvers.contract import T0
 from ddmx.solvers.wiener.density import DECAY, SHORTEST
 from ddmx.solvers.wiener.likelihood import ROWS, Lanes, by_row, read
 

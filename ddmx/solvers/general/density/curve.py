@@ -8,10 +8,11 @@ the last it decays exponentially.
 import math
 from typing import NamedTuple
 
-from ddmx.solvers.compiling import inline, routine
-from ddmx.solvers.elementary import log
-from ddmx.solvers.general.approach import Approach, free_passage
-from ddmx.solvers.general.layout import (
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.exp_log import log
+from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat, sqrt
+from ddmx.solvers.general.density.approach import Approach, free_passage
+from ddmx.solvers.general.memory import (
     ABSORBED,
     CENTRE,
     CLOCK,
@@ -30,7 +31,6 @@ from ddmx.solvers.general.layout import (
     TIME,
 )
 from ddmx.solvers.general.rows import Rows, base
-from ddmx.solvers.simd import Vec, maximum, minimum, splat, sqrt
 
 NEAR, WIDTH, OFFSET, LINEAR, PULL = range(POWERS, POWERS + 5)
 """The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""

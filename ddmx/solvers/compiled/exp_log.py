@@ -6,8 +6,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import inline
-from ddmx.solvers.simd import Vec, maximum, minimum, shift_bits, splat, split, where
+from ddmx.solvers.compiled.decorators import inline
+from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, shift_bits, splat, split, where
 
 LN2 = math.log(2)
 _LN2_HEAD = math.floor(LN2 * 2**32) / 2**32

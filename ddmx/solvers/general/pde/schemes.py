@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.general.elements import assemble, divide, factor
-from ddmx.solvers.general.field import Field, freeze
-from ddmx.solvers.general.layout import DEGREE, ERROR, FLUX, KNOT, NEXT, SLOPES, STAGE, STATE
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general.memory import DEGREE, ERROR, FLUX, KNOT, NEXT, SLOPES, STAGE, STATE
+from ddmx.solvers.general.pde.elements import assemble, divide, factor
 from ddmx.solvers.general.rows import Rows
-from ddmx.solvers.simd import Vec, splat
+from ddmx.solvers.general.tabulation.field import Field, freeze
 
 _SOLVES = 6
 # The smallest pole at which six solves are A-stable (Hairer and Wanner 1996, table IV.6.4).

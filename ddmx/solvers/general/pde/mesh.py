@@ -8,10 +8,10 @@ and round fixed points of the drift add to that.
 
 import math
 
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.elementary import exp
-from ddmx.solvers.general.field import Field, coefficients_at, edge, find_panel, freeze, is_rough
-from ddmx.solvers.general.layout import (
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.exp_log import exp
+from ddmx.solvers.compiled.vectors import Vec, lane_numbers, largest, maximum, splat, sqrt
+from ddmx.solvers.general.memory import (
     DECAY,
     EARLIEST,
     ELEMENTS_PER_RADIAN,
@@ -27,7 +27,14 @@ from ddmx.solvers.general.layout import (
     WAVE,
 )
 from ddmx.solvers.general.rows import WIDTH, Rows, base, doubles
-from ddmx.solvers.simd import Vec, lane_numbers, largest, maximum, splat, sqrt
+from ddmx.solvers.general.tabulation.field import (
+    Field,
+    coefficients_at,
+    edge,
+    find_panel,
+    freeze,
+    is_rough,
+)
 
 _SCAN = 12
 _DAMPING = 14.0

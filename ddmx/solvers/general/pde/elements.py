@@ -5,10 +5,9 @@ operator of the backward equation, so that a point start needs no smoothing. The
 nodes are the bounds: they collect probability and never release it.
 """
 
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.general.elimination import SIZE, factor_element, sweep_down, sweep_up
-from ddmx.solvers.general.field import Field, coefficients, find_panel, weights_at
-from ddmx.solvers.general.layout import (
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat
+from ddmx.solvers.general.memory import (
     BASIS,
     DEGREE,
     FACTORS,
@@ -20,6 +19,7 @@ from ddmx.solvers.general.layout import (
     TRANSPORT,
     VERTEX,
 )
+from ddmx.solvers.general.pde.elimination import SIZE, factor_element, sweep_down, sweep_up
 from ddmx.solvers.general.polynomials import (
     LOBATTO,
     LOBATTO_SCALES,
@@ -28,7 +28,7 @@ from ddmx.solvers.general.polynomials import (
     lagrange,
 )
 from ddmx.solvers.general.rows import Rows, base, doubles
-from ddmx.solvers.simd import Vec, maximum, minimum, splat
+from ddmx.solvers.general.tabulation.field import Field, coefficients, find_panel, weights_at
 
 _GAUSS, _GAUSS_WEIGHTS = gauss(DEGREE // 2 + 1)
 _POINT_START = 1e-6

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.elementary import expm1, log
-from ddmx.solvers.general.field import Field, coefficients_at, freeze
-from ddmx.solvers.general.layout import EARLIEST
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.exp_log import expm1, log
+from ddmx.solvers.compiled.vectors import Vec, maximum, splat, sqrt
+from ddmx.solvers.general.memory import EARLIEST
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.rows import Rows, base
-from ddmx.solvers.simd import Vec, maximum, splat, sqrt
+from ddmx.solvers.general.tabulation.field import Field, coefficients_at, freeze
 
 _NODES, _WEIGHTS = gauss(4)
 

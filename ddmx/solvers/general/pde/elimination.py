@@ -9,10 +9,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from ddmx.solvers.general.layout import DEGREE
+from ddmx.solvers.compiled.vectors import intrinsic, vector_type
+from ddmx.solvers.general.memory import DEGREE
 from ddmx.solvers.general.polynomials import DERIVATIVE, STIFFNESS
 from ddmx.solvers.general.rows import ROW, WIDTH, to_row, to_vector
-from ddmx.solvers.simd import intrinsic, vector_type
 
 SIZE = DEGREE + 1
 

@@ -6,10 +6,9 @@ Step lengths are powers of 2**(1/4), so they stay put as the parameters move a l
 import math
 from typing import NamedTuple
 
-from ddmx.solvers.compiling import routine
-from ddmx.solvers.general.elements import assemble, locate_nodes, release
-from ddmx.solvers.general.field import GAP, Field, edge, freeze, is_rough
-from ddmx.solvers.general.layout import (
+from ddmx.solvers.compiled.decorators import routine
+from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general.memory import (
     ABSORBED,
     DEGREE,
     ERROR,
@@ -25,9 +24,10 @@ from ddmx.solvers.general.layout import (
     STEP_SHARE,
     TIME,
 )
+from ddmx.solvers.general.pde.elements import assemble, locate_nodes, release
+from ddmx.solvers.general.pde.schemes import accept, moving_step, steady_step
 from ddmx.solvers.general.rows import Rows, base
-from ddmx.solvers.general.schemes import accept, moving_step, steady_step
-from ddmx.solvers.simd import Vec, splat
+from ddmx.solvers.general.tabulation.field import GAP, Field, edge, freeze, is_rough
 
 _NEGLIGIBLE = 1e-8
 _LONGEST_DECAY = 4.0

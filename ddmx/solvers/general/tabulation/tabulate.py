@@ -7,13 +7,13 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.solvers.compiling import kernel
+from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import NOISE, SZ, A, Z
-from ddmx.solvers.general.dynamics import Dynamics, Model, evaluate
-from ddmx.solvers.general.layout import MAX_PANELS, SAMPLES
-from ddmx.solvers.general.panels import STEP, Panels, Probe, locate, subdivide, uncut
+from ddmx.solvers.general.memory import MAX_PANELS, SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
 from ddmx.solvers.general.rows import WIDTH
+from ddmx.solvers.general.tabulation.dynamics import Dynamics, Model, evaluate
+from ddmx.solvers.general.tabulation.panels import STEP, Panels, Probe, locate, subdivide, uncut
 
 _STATE_CHECKS, _TIME_CHECKS = 128, 512
 _MOVING_STATE_PANELS = 24

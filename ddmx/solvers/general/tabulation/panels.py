@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
-from ddmx.solvers.compiling import kernel
-from ddmx.solvers.general.layout import SAMPLES
+from ddmx.solvers.compiled.decorators import kernel
+from ddmx.solvers.compiled.vectors import LANES, largest, load, maximum, splat
+from ddmx.solvers.general.memory import SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
-from ddmx.solvers.simd import LANES, largest, load, maximum, splat
 
 Probe = Callable[[Ints, Floats], Floats]
 """Takes parameter sets (k,) and points (k, n) to scaled, finite features (k, feature, n)."""

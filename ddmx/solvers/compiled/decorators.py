@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @cache
 def _digest(layer: str) -> bytes:
     """Return a digest of the solvers, and of the files with kernels in one other layer."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     solvers = [path.read_bytes() for path in sorted((root / "solvers").rglob("*.py"))]
     others = [path.read_bytes() for path in sorted((root / layer).rglob("*.py"))]
     compiled = [text for text in others if __name__.encode() in text]

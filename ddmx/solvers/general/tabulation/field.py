@@ -5,11 +5,11 @@ The state is ``y``, which runs from 0 at the lower bound to 1 at the upper, wher
 
 from typing import NamedTuple
 
-from ddmx.solvers.compiling import inline, routine
-from ddmx.solvers.general.layout import BASIS, DRIFT_LINE, FRAME, NOISE_LINE, SAMPLES
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general.memory import BASIS, DRIFT_LINE, FRAME, NOISE_LINE, SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, SAMPLE_SCALES, lagrange
 from ddmx.solvers.general.rows import Rows, base
-from ddmx.solvers.simd import Vec, splat
 
 GAP, LOWER_SPEED, GAP_SPEED = range(3)
 

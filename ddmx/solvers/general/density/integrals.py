@@ -2,13 +2,13 @@
 
 import math
 
-from ddmx.solvers.compiling import inline, routine
-from ddmx.solvers.elementary import exp, log
-from ddmx.solvers.general.curve import LINEAR, NEAR, OFFSET, Curve, log_density
-from ddmx.solvers.general.layout import MASS, MOMENT, ORIGIN, PIECE, POWERS, START
+from ddmx.solvers.compiled.decorators import inline, routine
+from ddmx.solvers.compiled.exp_log import exp, log
+from ddmx.solvers.compiled.vectors import Vec, maximum, splat, sqrt
+from ddmx.solvers.general.density.curve import LINEAR, NEAR, OFFSET, Curve, log_density
+from ddmx.solvers.general.memory import MASS, MOMENT, ORIGIN, PIECE, POWERS, START
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.rows import base
-from ddmx.solvers.simd import Vec, maximum, splat, sqrt
 
 FOREVER = 1e100
 _NODES, _WEIGHTS = gauss(4)

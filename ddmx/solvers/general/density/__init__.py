@@ -1,0 +1,1 @@
+"""The density at each bound as a curve, and its integrals."""

@@ -1,0 +1,1 @@
+"""Follow the Fokker-Planck equation through time."""

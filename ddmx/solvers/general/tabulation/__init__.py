@@ -1,0 +1,1 @@
+"""Turn a model's NumPy methods into piecewise polynomials that kernels can read."""
