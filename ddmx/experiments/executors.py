@@ -19,8 +19,8 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.store import Keys
-from ddmx.models.imports import from_source
-from ddmx.models.libraries import is_library
+from ddmx.models.code.imports import from_source
+from ddmx.models.code.libraries import is_library
 from ddmx.models.registry import plugin_models, register
 
 # Starting a worker and importing the numerical libraries in it takes two to three seconds.

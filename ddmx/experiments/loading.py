@@ -16,7 +16,7 @@ import cloudpickle
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.strict import located
-from ddmx.models.imports import forget_edited, from_source
+from ddmx.models.code.imports import forget_edited, from_source
 
 if TYPE_CHECKING:
     from ddmx.experiments.schema import Experiment

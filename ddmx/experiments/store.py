@@ -15,8 +15,8 @@ import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.folder import Folder
 from ddmx.inference.storage import checksum, verified
-from ddmx.models.fingerprint import fingerprint, named_models
-from ddmx.models.libraries import environment
+from ddmx.models.code.fingerprint import fingerprint, named_models
+from ddmx.models.code.libraries import environment
 from ddmx.models.registry import plugin_models
 
 

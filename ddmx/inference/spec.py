@@ -14,8 +14,8 @@ from ddmx.inference.design.formulas import INTERCEPT_ONLY, read_formula
 from ddmx.inference.design.links import CHOICES
 from ddmx.inference.priors import Prior
 from ddmx.models import Diffusion, Parameter, get_model
-from ddmx.models.checks import check_instance
 from ddmx.models.distribution import check_values
+from ddmx.models.inspection.checks import check_instance
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,7 +1,7 @@
 """Parameters, the model base class, the registry and the built-in models."""
 
 from ddmx.models import ddm, double_well, exponential_bound, linear_bound, nlddm, ou
-from ddmx.models.base import Diffusion
+from ddmx.models.diffusion import Diffusion
 from ddmx.models.parameter import Parameter
 from ddmx.models.registry import get_model, list_models, register
 

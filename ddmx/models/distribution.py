@@ -15,7 +15,7 @@ from ddmx.solvers.contract import ST0, T0, Cells, Observations
 if TYPE_CHECKING:
     import xarray as xr
 
-    from ddmx.models.base import Diffusion
+    from ddmx.models.diffusion import Diffusion
 
 _ROUNDING = 1e-12
 

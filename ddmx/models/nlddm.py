@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
-from ddmx.models.base import Diffusion
+from ddmx.models.diffusion import Diffusion
 from ddmx.models.parameter import NON_NEGATIVE, Parameter
 from ddmx.models.registry import register
 

@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from ddmx.errors import DdmxError, unknown
-from ddmx.models.base import Diffusion
-from ddmx.models.checks import check_model
-from ddmx.models.fingerprint import fingerprint
-from ddmx.models.imports import from_source
+from ddmx.models.code.fingerprint import fingerprint
+from ddmx.models.code.imports import from_source
+from ddmx.models.diffusion import Diffusion
+from ddmx.models.inspection.checks import check_model
 
 __all__ = ["get_model", "list_models", "model_fingerprint", "plugin_models", "register"]
 

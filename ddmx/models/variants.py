@@ -4,8 +4,8 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.models.base import Diffusion
-from ddmx.models.probes import METHODS
+from ddmx.models.diffusion import Diffusion
+from ddmx.models.inspection.probes import METHODS
 from ddmx.solvers.contract import Cells, Observations, Solver
 
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 import ddmx
 from ddmx import DdmxError, Diffusion, Parameter
-from ddmx.models import checks
-from ddmx.models.checks import check_instance, check_model
 from ddmx.models.ddm import DDM
+from ddmx.models.inspection import checks
+from ddmx.models.inspection.checks import check_instance, check_model
 from ddmx.solvers.contract import FINEST, Cells, Observations
 from ddmx.solvers.wiener import WienerSolver
 

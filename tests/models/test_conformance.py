@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import ddmx
-from ddmx.models.checks import check_model
+from ddmx.models.inspection.checks import check_model
 from ddmx.solvers.contract import FINEST, ST0, SZ, T0, A, Cells, Observations, Z
 
 

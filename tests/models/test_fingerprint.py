@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import ddmx
-from ddmx.models import libraries
-from ddmx.models.fingerprint import fingerprint
-from ddmx.models.imports import forget_edited, from_source
+from ddmx.models.code import libraries
+from ddmx.models.code.fingerprint import fingerprint
+from ddmx.models.code.imports import forget_edited, from_source
 
 STYLES = [
     "import kit.shapes\ndef job(): return kit.shapes.gain()",
@@ -95,7 +95,7 @@ def test_the_environment_follows_the_source_of_ddmx_wherever_it_lies(tmp_path):
     shutil.copytree(Path(ddmx.__file__).parent, tmp_path / "ddmx", ignore=ignore)
 
     def environment():
-        script = "from ddmx.models.libraries import environment; print(environment())"
+        script = "from ddmx.models.code.libraries import environment; print(environment())"
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
     assert environment().strip() == libraries.environment()

@@ -5,7 +5,7 @@ import pytest
 import ddmx
 from ddmx import DdmxError
 from ddmx.models.ddm import DDM
-from ddmx.models.signature import require_same, signature
+from ddmx.models.inspection.signature import require_same, signature
 
 SOURCE = """
 import numpy as np

@@ -21,7 +21,7 @@ from ddmx.inference.design.ranges import Range, allowed, choose_link
 from ddmx.inference.design.rank import independent
 from ddmx.inference.spec import Free, Given, Spec
 from ddmx.limits import check_limit
-from ddmx.models.signature import require_same, signature
+from ddmx.models.inspection.signature import require_same, signature
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError, unknown
-from ddmx.models.base import Diffusion
+from ddmx.models.diffusion import Diffusion
 
 BOUNDS = ("bound", "lower_bound", "upper_bound")
 METHODS = (*BOUNDS, "drift", "diffusion")

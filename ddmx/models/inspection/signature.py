@@ -10,8 +10,8 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.models.base import Diffusion
-from ddmx.models.probes import TIMING, evaluate, spread_values
+from ddmx.models.diffusion import Diffusion
+from ddmx.models.inspection.probes import TIMING, evaluate, spread_values
 
 _RECORDED = ("lower_bound", "upper_bound", "drift", "diffusion")
 # Most lie where decisions are made, 5% apart. Each parameter set takes every eighth.

@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ddmx.models.base import Diffusion
-from ddmx.models.imports import COMPUTED_IMPORTS, from_source, import_statements, nested_code
-from ddmx.models.libraries import is_library, library_release, package_of
+from ddmx.models.code.imports import COMPUTED_IMPORTS, from_source, import_statements, nested_code
+from ddmx.models.code.libraries import is_library, library_release, package_of
+from ddmx.models.diffusion import Diffusion
 
 _ATOMS = (type(None), bool, int, float, complex, bytes)
 _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")

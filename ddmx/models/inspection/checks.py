@@ -8,10 +8,10 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.models.base import Diffusion
-from ddmx.models.fingerprint import fingerprint, state_of
+from ddmx.models.code.fingerprint import fingerprint, state_of
+from ddmx.models.diffusion import Diffusion
+from ddmx.models.inspection.probes import ELEMENTWISE, METHODS, evaluate, spread_values
 from ddmx.models.parameter import Parameter
-from ddmx.models.probes import ELEMENTWISE, METHODS, evaluate, spread_values
 
 RESERVED = frozenset(
     (

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from ddmx.models.libraries import is_library, package_of
+from ddmx.models.code.libraries import is_library, package_of
 
 COMPUTED_IMPORTS = frozenset(("import_module", "__import__"))
 _STARTED = time.time()
