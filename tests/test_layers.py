@@ -6,7 +6,8 @@ import pytest
 import ddmx
 
 LAYERS = [
-    *("arrays", "errors", "limits", "data", "solvers", "models", "theory", "inference"),
+    *("arrays", "errors", "limits", "parallel", "data", "solvers", "observation", "models"),
+    *("theory", "inference"),
     *("behavior", "compare", "plot", "report", "experiments", "cli", "__main__", "__init__"),
 ]
 ROOT = Path(ddmx.__file__).parent

@@ -11,7 +11,7 @@ from ddmx.compare.estimates import warn_unconverged
 from ddmx.data.columns import label, matches
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.results import conditions_of, detail, model_name, root_of, settings_of
+from ddmx.inference.results.tree import conditions_of, detail, model_name, root_of, settings_of
 
 
 def contrast(

@@ -10,10 +10,10 @@ from ddmx.data.conditions import group_rows
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.rank import determined
-from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.parallel import Workers
-from ddmx.inference.point import fit_point
-from ddmx.inference.restore import FittedModel
+from ddmx.inference.estimators.point import fit_point
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
 
 NEVER_HELD_OUT = -1

@@ -8,9 +8,9 @@ import xarray as xr
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import UnresolvedError, unknown
-from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import detail
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.results.tree import detail
 from ddmx.limits import check_limit
 
 BLOCK_VALUES = 2**21

@@ -8,8 +8,8 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.compare.estimates import comparable
 from ddmx.errors import DdmxError
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import model_name, model_names
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.results.tree import model_name, model_names
 
 
 def comparable_models(

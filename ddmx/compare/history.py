@@ -15,7 +15,7 @@ from ddmx.compare.history_spec import shifting, unpooled_spec
 from ddmx.compare.jobs import Mapper, check_count, run_jobs
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.fitting import fit
-from ddmx.inference.results import model_name, root_of, settings_of, spec_of, trials_of
+from ddmx.inference.results.tree import model_name, root_of, settings_of, spec_of, trials_of
 from ddmx.inference.spec import Spec
 
 FOLDS = 4

@@ -5,7 +5,7 @@ from dataclasses import replace
 import xarray as xr
 
 from ddmx.data import to_frame
-from ddmx.inference.design.formulas import read_formula
+from ddmx.inference.formulas.formula import read_formula
 from ddmx.inference.spec import Free, Spec
 
 

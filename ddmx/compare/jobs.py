@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.parallel import Workers, count_cores
+from ddmx.parallel import Workers, count_cores
 
 Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
 """Returns ``[function(*job) for job in jobs]``, as `ddmx.experiments.Study.map` does."""

@@ -8,8 +8,8 @@ from ddmx.compare.draws import PointwiseDraws
 from ddmx.compare.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.compare.jobs import Mapper
 from ddmx.errors import DdmxError
-from ddmx.inference.parallel import Workers, count_cores
-from ddmx.inference.results import detail
+from ddmx.inference.results.tree import detail
+from ddmx.parallel import Workers, count_cores
 
 _LEAST_DRAWS = 100
 _MOST_VARIANCE = 0.4

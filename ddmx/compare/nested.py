@@ -10,10 +10,10 @@ from scipy.special import chdtrc
 
 from ddmx.compare.estimates import comparable, warn_unconverged
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.design.formulas import Formula
-from ddmx.inference.design.observed import Rules, trial_table
 from ddmx.inference.design.ranges import choose_link
-from ddmx.inference.results import settings_of, spec_of, trials_of
+from ddmx.inference.design.scored import Rules, trial_table
+from ddmx.inference.formulas.formula import Formula
+from ddmx.inference.results.tree import settings_of, spec_of, trials_of
 from ddmx.inference.spec import Free, Spec
 
 _OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")

@@ -8,7 +8,7 @@ import xarray as xr
 from ddmx.behavior import descriptives
 from ddmx.compare.estimates import warn_unconverged
 from ddmx.errors import unknown
-from ddmx.inference.results import root_of, trials_of
+from ddmx.inference.results.tree import root_of, trials_of
 
 _OBSERVED_RT = {"correct": "mean_rt_correct", "all": "mean_rt"}
 
@@ -38,7 +38,7 @@ def performance_loss(
     xarray.DataArray
         On (model, subject), or on subject if a model is named.
     """
-    from ddmx.inference.prediction import predict
+    from ddmx.inference.fitted.prediction import predict
 
     if observed_rt not in _OBSERVED_RT:
         raise unknown("observed_rt", observed_rt, _OBSERVED_RT)

@@ -7,9 +7,9 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.data.conditions import combinations, positions
-from ddmx.inference.design.natural import Natural
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import conditions_of, detail
+from ddmx.inference.design.condition_values import Natural
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.results.tree import conditions_of, detail
 
 _Z95 = 1.959963984540054
 _TAILS = (0.025, 0.975)

@@ -15,8 +15,8 @@ from ddmx.compare.leave_one_out import loo, waic
 from ddmx.compare.quantities import truth_and_estimates
 from ddmx.compare.refits import Replicate
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import combine, model_name, model_names, spec_of
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.results.tree import combine, model_name, model_names, spec_of
 from ddmx.inference.spec import Free
 
 POINT_CRITERIA, SAMPLED_CRITERIA = ("aic", "bic"), ("dic", "waic", "loo")

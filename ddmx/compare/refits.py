@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.simulation import simulate_design
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.fitted.simulation import simulate_design
 
 
 @dataclass(frozen=True)

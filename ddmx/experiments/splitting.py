@@ -12,8 +12,8 @@ import ddmx.data
 from ddmx.errors import DdmxError
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, convergence_problem, fit_unit
-from ddmx.inference.restore import FittedModel
-from ddmx.inference.results import trials_of
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.inference.results.tree import trials_of
 
 WHOLE_FIT = ("dic", "p_dic")
 

@@ -9,7 +9,7 @@ import pandas as pd
 from ddmx.data import as_trials
 from ddmx.inference.design.space import Coordinates, Space
 from ddmx.inference.fitting import build_design
-from ddmx.inference.gsquare import binned_likelihood
+from ddmx.inference.likelihood.bins import binned_likelihood
 from ddmx.inference.spec import Spec
 
 

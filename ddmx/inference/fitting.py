@@ -16,13 +16,13 @@ from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
-from ddmx.inference.design.observed import Rules, observe
-from ddmx.inference.design.slips import lone_levels, refuse_outcomes, refuse_slips
+from ddmx.inference.design.mistakes import lone_levels, refuse_outcomes, refuse_slips
+from ddmx.inference.design.scored import Rules, observe
 from ddmx.inference.design.space import Space
-from ddmx.inference.parallel import Workers, count_cores
-from ddmx.inference.point import fit_point
-from ddmx.inference.results import Fitted, gather
+from ddmx.inference.estimators.point import fit_point
+from ddmx.inference.results.tree import Fitted, gather
 from ddmx.inference.spec import Spec
+from ddmx.parallel import Workers, count_cores
 
 METHODS = ("mle", "gsquare", "hierarchical")
 _SAMPLER_OPTIONS = ("chains", "draws", "tune")
@@ -160,7 +160,7 @@ def _fit_one(
 ) -> Fitted:
     settings: dict[str, Any] = {}
     if method == "hierarchical":
-        from ddmx.inference.hierarchical import fit_hierarchical
+        from ddmx.inference.estimators.hierarchical.estimator import fit_hierarchical
 
         fitted, settings = fit_hierarchical(design, seed, workers, **options)
     else:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ddmx.data.cutoffs import SLOWEST_RT
 from ddmx.errors import DdmxError, unknown
-from ddmx.inference.design.formulas import INTERCEPT_ONLY, read_formula
-from ddmx.inference.design.links import CHOICES
+from ddmx.inference.formulas.formula import INTERCEPT_ONLY, read_formula
+from ddmx.inference.formulas.links import CHOICES
 from ddmx.inference.priors import Prior
 from ddmx.models import Diffusion, Parameter, get_model
 from ddmx.models.distribution import check_values
@@ -113,7 +113,7 @@ class Given:
     @classmethod
     def from_fits(cls, fits: "xr.DataTree", model: str, parameter: str) -> "Given":
         """Fix a parameter at the estimates of another fit, where that fit converged."""
-        from ddmx.inference.results import covariates_of, estimates_table
+        from ddmx.inference.results.tree import covariates_of, estimates_table
 
         frame = estimates_table(fits, model, parameter)
         if covariates := covariates_of(fits, model, parameter):

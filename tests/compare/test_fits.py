@@ -10,7 +10,7 @@ from scipy import stats
 import ddmx
 from ddmx import DdmxError, FitWarning, Spec, compare
 from ddmx.data import select
-from ddmx.inference.results import detail
+from ddmx.inference.results.tree import detail
 
 SIZES = np.array([200, 300, 400])
 

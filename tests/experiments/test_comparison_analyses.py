@@ -47,7 +47,7 @@ def test_analyses_of_point_fits(study_file, tmp_path, monkeypatch):
     figures = {file.stem.split("-")[0] for file in (tmp_path / "out" / "figures").iterdir()}
     assert {"cross_validation", "parameter_recovery", "model_recovery"} <= figures
 
-    monkeypatch.delattr("ddmx.inference.restore.fit_designs")
+    monkeypatch.delattr("ddmx.inference.fitted.model.fit_designs")
     monkeypatch.delattr("ddmx.compare.crossval.fit_point")
     again = run(path, tmp_path / "out", n_jobs=1)
     assert again.ok

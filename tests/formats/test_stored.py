@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import ddmx
-from ddmx.inference.results import FORMAT_VERSION
+from ddmx.inference.results.tree import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import ddmx
-from ddmx.inference.design.formulas import Formula
+from ddmx.inference.formulas.formula import Formula
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -9,14 +9,14 @@ from scipy import stats
 import ddmx
 from ddmx import FitWarning, Free, Prior, Spec
 from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.hierarchical.approximation import approximate
+from ddmx.inference.estimators.hierarchical.estimator import nuts
+from ddmx.inference.estimators.hierarchical.modes import find_modes
+from ddmx.inference.estimators.hierarchical.posterior import log_posterior
+from ddmx.inference.estimators.hierarchical.transport import build_transport
 from ddmx.inference.fitting import build_design
-from ddmx.inference.hierarchical import nuts
-from ddmx.inference.hierarchical.approximation import approximate
-from ddmx.inference.hierarchical.modes import find_modes
-from ddmx.inference.hierarchical.posterior import log_posterior
-from ddmx.inference.hierarchical.transport import build_transport
-from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.parallel import Workers
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.parallel import Workers
 
 MODEL = ddmx.get_model("ddm")
 

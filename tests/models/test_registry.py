@@ -89,7 +89,7 @@ def test_register_needs_a_plain_name_and_a_diffusion():
 
 
 def test_reserved_names_cover_specs_and_results():
-    from ddmx.inference import results
+    from ddmx.inference.results import tree as results
 
     options = inspect.signature(ddmx.Spec).parameters.keys() - {"parameters"}
     assert {*options, *results.RESERVED} <= checks.RESERVED

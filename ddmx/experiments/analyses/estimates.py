@@ -10,7 +10,7 @@ from ddmx.data.columns import label
 from ddmx.errors import unknown
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
-from ddmx.inference.results import conditions_of, detail, settings_of
+from ddmx.inference.results.tree import conditions_of, detail, settings_of
 from ddmx.inference.spec import Free
 from ddmx.report.methods import listed
 

@@ -15,7 +15,7 @@ from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_anal
 from ddmx.experiments.drawing import fit_title, grids
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
-from ddmx.inference.results import settings_of
+from ddmx.inference.results.tree import settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -172,7 +172,7 @@ def fit_and_prediction(
     study: Study, key: Key, by: list[str], lapses: bool, keep_strength: bool = False
 ) -> Pair:
     """Return the trials that a fit used, and its prediction for them."""
-    from ddmx.inference.restore import FittedModel
+    from ddmx.inference.fitted.model import FittedModel
 
     fit = study.fits(*key)
     fitted = FittedModel.of(fit)

@@ -15,7 +15,7 @@ from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_an
 from ddmx.experiments.drawing import fit_title, grids, p_text
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
-from ddmx.inference.results import detail
+from ddmx.inference.results.tree import detail
 from ddmx.inference.spec import Free
 
 if TYPE_CHECKING:

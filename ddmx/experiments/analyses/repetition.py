@@ -13,7 +13,7 @@ from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_an
 from ddmx.experiments.drawing import fit_title, grids, p_text
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
-from ddmx.inference.results import estimates_table
+from ddmx.inference.results.tree import estimates_table
 from ddmx.inference.spec import Free
 
 if TYPE_CHECKING:

@@ -23,9 +23,9 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design.expressions import Categories
-from ddmx.inference.design.formulas import Formula, Variables, columns_of
-from ddmx.inference.design.observed import Observed
+from ddmx.inference.design.scored import Observed
+from ddmx.inference.formulas.expressions import Categories
+from ddmx.inference.formulas.formula import Formula, Variables, columns_of
 
 # What is left of a column, as a share of its size, below which it counts as rounding error.
 _NOTHING = 1e-10

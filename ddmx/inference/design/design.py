@@ -13,9 +13,9 @@ from ddmx.errors import DdmxError
 from ddmx.inference.design import layout as kernels
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.layout import Layout
-from ddmx.inference.design.links import Link
-from ddmx.inference.design.observed import Observed
+from ddmx.inference.design.scored import Observed
 from ddmx.inference.design.terms import Term
+from ddmx.inference.formulas.links import Link
 from ddmx.inference.spec import Given, Spec
 
 

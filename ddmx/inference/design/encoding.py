@@ -14,11 +14,11 @@ from ddmx.arrays import Floats
 from ddmx.data.conditions import group_rows, has_levels
 from ddmx.errors import DdmxError
 from ddmx.inference.design import layout
-from ddmx.inference.design.formulas import Formula, Variables, read_formula
-from ddmx.inference.design.links import LOGIT, NAMES, Link
-from ddmx.inference.design.observed import Observed, Rules
 from ddmx.inference.design.ranges import Range, allowed, choose_link
 from ddmx.inference.design.rank import independent
+from ddmx.inference.design.scored import Observed, Rules
+from ddmx.inference.formulas.formula import Formula, Variables, read_formula
+from ddmx.inference.formulas.links import LOGIT, NAMES, Link
 from ddmx.inference.spec import Free, Given, Spec
 from ddmx.limits import check_limit
 from ddmx.models.inspection.signature import require_same, signature

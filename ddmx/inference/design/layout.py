@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.design.links import ABS, IDENTITY, LOG, SQUARE
+from ddmx.inference.formulas.links import ABS, IDENTITY, LOG, SQUARE
 from ddmx.solvers.compiled.decorators import inline, kernel, routine
 from ddmx.solvers.contract import SZ, Cells, Z
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.design.links import ABS, IDENTITY, LOG, LOGIT, SQUARE, Link
-from ddmx.inference.design.observed import Observed
+from ddmx.inference.design.scored import Observed
+from ddmx.inference.formulas.links import ABS, IDENTITY, LOG, LOGIT, SQUARE, Link
 from ddmx.inference.spec import Free, Spec
 
 Range = tuple[float, float]

@@ -12,11 +12,11 @@ from ddmx.inference.design.basis import Basis, Projection, build_basis
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import has_a_value_per_cell
 from ddmx.inference.design.layout import NO_WALL, Wall
-from ddmx.inference.design.links import IDENTITY, Link
-from ddmx.inference.design.observed import Observed
 from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
 from ddmx.inference.design.rank import determined, independent
+from ddmx.inference.design.scored import Observed
 from ddmx.inference.design.terms import Term
+from ddmx.inference.formulas.links import IDENTITY, Link
 from ddmx.inference.priors import Prior
 from ddmx.inference.spec import Free
 

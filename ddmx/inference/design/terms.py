@@ -6,11 +6,11 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.inference.design.encoding import Recipe
-from ddmx.inference.design.formulas import Variables
 from ddmx.inference.design.layout import NO_WALL, Wall
-from ddmx.inference.design.links import Link
-from ddmx.inference.design.observed import Observed
 from ddmx.inference.design.ranges import Range
+from ddmx.inference.design.scored import Observed
+from ddmx.inference.formulas.formula import Variables
+from ddmx.inference.formulas.links import Link
 
 
 @dataclass(frozen=True)

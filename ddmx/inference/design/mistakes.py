@@ -1,0 +1,132 @@
+"""Specs that can be fitted to some trials, but not as their author meant."""
+
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.rank import determined
+from ddmx.inference.design.scored import UNANSWERED, Observed
+from ddmx.inference.formulas.expressions import Categories
+from ddmx.inference.formulas.formula import columns_of
+from ddmx.inference.spec import Spec
+
+_MANY_UNANSWERED = 0.05
+_NO_ACCIDENT = 30
+"""Two columns that agree on this many trials do not do so by chance."""
+
+
+def refuse_outcomes(spec: Spec, observed: Observed) -> None:
+    """Refuse a formula that uses what the model is to predict."""
+    for column in spec.columns:
+        if column == "subject":
+            raise DdmxError(
+                "A formula cannot use subject: each has coefficients already. Leave it out."
+            )
+        if column in ("rt", "response", "omitted"):
+            raise DdmxError(
+                f"A parameter cannot depend on {column}, which the model is to predict. For the "
+                "previous trial's, read with history=True."
+            )
+        if not spec.allow_outcome and (outcome := _restates(observed.frame[column], observed)):
+            raise DdmxError(
+                f"Column {column!r} restates each trial's {outcome}, which the model is to "
+                "predict, so no parameter can depend on it. Use a column that was fixed "
+                "before the trial, or allow_outcome=True to repeat a published analysis."
+            )
+
+
+def refuse_slips(design: Design) -> None:
+    """Refuse a stimulus that acts twice or not at all, and time-outs that would be ignored."""
+    spec, observed = design.spec, design.observed
+    signed = [name for name, parameter in spec.declared.items() if parameter.signed]
+    if observed.rules.coding == "stimulus" and not signed and "stimulus" not in spec.columns:
+        raise DdmxError(
+            f"Model {spec.model.name!r} has no signed parameter, so the stimulus would not act on "
+            "it. Declare its drift with signed=True, or use coding='accuracy' or 'response'."
+        )
+    for name in signed:
+        if name in design.terms and (term := _signed_term(design, name)):
+            raise DdmxError(
+                f"Under coding={observed.rules.coding!r}, {name} already follows the sign of the "
+                f"stimulus, and {term} has that sign too. Write abs({term}) for its strength, or "
+                "use coding='response'."
+            )
+    unanswered, kept = observed.left_out.get(UNANSWERED, 0), observed.rules.rt_range
+    share = unanswered / (unanswered + len(observed.time))
+    # An upper cut-off that the RTs reach accounts for the trials that went on beyond it.
+    if share > _MANY_UNANSWERED and not (kept and kept[1] < 1.25 * observed.time.max()):
+        raise DdmxError(
+            f"{share:.0%} of the trials are unanswered, and leaving out slow trials biases every "
+            "estimate. If they timed out, give the Spec that time as `deadline`; the slowest "
+            f"answer took {observed.time.max():.3g} s. If they were lost for another reason, read "
+            "the trials with unanswered='drop'."
+        )
+
+
+def accuracy_as_response(observed: Observed) -> str:
+    """Say so if one response prevails whatever the stimulus, as 'correct' would."""
+    stimulus, answered = observed.sign * observed.flip, observed.side != 0
+    sides = [(observed.side * observed.flip)[answered & (stimulus == s)] for s in (-1, 1)]
+    if observed.rules.coding == "response" or min(map(len, sides)) < _NO_ACCIDENT:
+        return ""
+    low, high = sorted((side.mean() for side in sides), key=abs)
+    prevails = low * high > 0 and abs(low) > max(0.2, 3 / np.sqrt(min(map(len, sides))))
+    if not prevails or abs(high - low) > 0.4:
+        return ""
+    return (
+        f"one response makes up {(1 + abs(low + high) / 2) / 2:.0%} whatever the stimulus: if it "
+        "means correct, use coding='response'"
+    )
+
+
+def lone_levels(design: Design) -> list[str]:
+    """Name the factors that have one level in these trials, and so no effect."""
+    formulas = (r.formula for r in design.encoding.recipes.values() if r.formula is not None)
+    return [name for one in formulas for name, levels in one.levels.items() if len(levels) == 1]
+
+
+def _restates(column: pd.Series, observed: Observed) -> str:
+    answered = observed.side != 0
+    if answered.sum() < _NO_ACCIDENT:
+        return ""
+    codes, levels = pd.factorize(column[answered], sort=True)
+    response = (observed.side * observed.flip)[answered]
+    if len(levels) == 2:
+        stimulus = (observed.sign * observed.flip)[answered]
+        # Where no one errs, the stimulus itself agrees with the response.
+        if _same(codes, response) and not _same(codes, stimulus):
+            return "response"
+        known = stimulus != 0
+        return "accuracy" if _same(codes[known], (response * stimulus)[known]) else ""
+    if column.dtype.kind not in "iuf" or len(levels) < _NO_ACCIDENT:
+        return ""
+    steps = np.diff(codes[np.lexsort((codes, observed.time[answered]))])
+    return "RT" if (steps >= 0).all() else ""
+
+
+def _same(codes: np.ndarray, signs: Floats) -> bool:
+    """Return whether two levels go with two signs, each of which occurs a few times."""
+    return abs((2 * codes - 1) @ signs) == len(codes) and np.bincount(codes, minlength=2).min() > 2
+
+
+def _signed_term(design: Design, name: str) -> str:
+    """Return a term that has the stimulus's sign, unless its size is in the formula as well."""
+    term, formula = design.terms[name], design.encoding.recipes[name].formula
+    stimulus = design.observed.sign * design.observed.flip
+    if formula is None or term.matrix is None or np.ptp(stimulus) < 2:
+        return ""
+    for product in formula.syntax.terms:
+        numbers = {n: term.variables[n] for n in product}
+        numbers = {n: columns_of(v) for n, v in numbers.items() if not isinstance(v, Categories)}
+        if not numbers or any(column.shape[1] > 1 for column in numbers.values()):
+            continue
+        column = np.prod(list(numbers.values()), axis=0)
+        agrees = np.sign(column[:, 0]) * stimulus
+        if (column > 0).any() and (column < 0).any() and abs(agrees.sum()) == abs(agrees).sum() > 0:
+            # Where the matrix leaves no room for it, a further column is no combination of these.
+            wider = np.hstack([term.matrix, np.abs(column)])
+            if determined(wider, np.eye(wider.shape[1])[-1:])[0]:
+                return " * ".join(numbers)
+    return ""

@@ -1,0 +1,172 @@
+"""Reasons to distrust a subject's estimates although the fit converged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddmx.arrays import Bools, Floats
+from ddmx.inference.design.layout import expand
+from ddmx.inference.design.mistakes import accuracy_as_response
+from ddmx.inference.design.space import Space
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.observation.cutoffs import log_recorded
+from ddmx.solvers.contract import DEFAULT, P_OUTLIER, Cutoffs
+
+_TRIALS_PER_COEFFICIENT = 10
+_FASTEST_DECISION = 0.15
+_USUAL_LAPSES = 0.05
+_ERRORS_FOR_QUANTILES = 25
+"""Five errors for each of G²'s quantiles."""
+_RARE = 14
+"""Where this many trials are expected, there are none once in a million times."""
+_HARMLESS_CUT = 0.003
+"""Cutting off this share of the slowest trials biases the drift by about 1%."""
+
+
+@dataclass
+class Cautions:
+    """Remarks for each subject's status, and ``warnings`` about the fit as a whole."""
+
+    by_subject: list[list[str]]
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls, likelihood: Likelihood, coefs: Floats, by_trial: Floats, pooled: bool
+    ) -> "Cautions":
+        """Look over a fit, given the likelihood of its trials and each one's log of it."""
+        design, observed = likelihood.design, likelihood.design.observed
+        trials, self = design.n_trials, cls([[] for _ in design.subjects], [])
+        fitted = np.flatnonzero(design.usable & np.isfinite(coefs).all(axis=1))
+        cells = _Cells(likelihood.at(DEFAULT), coefs, fitted)
+
+        def share(marks: np.ndarray) -> Floats:
+            return observed.total(marks) / np.maximum(trials, 1)
+
+        answered, erred = observed.side != 0, observed.side * observed.sign < 0
+        rate = cells.by_trial(cells.values[P_OUTLIER])
+        with np.errstate(over="ignore", invalid="ignore"):
+            lapse = rate * observed.lapse * np.exp(-by_trial - cells.by_trial(cells.log_recorded))
+        lapse = np.where(answered, np.nan_to_num(lapse).clip(0, 1), 0.0)
+        expected, lapses = np.minimum(share(rate), _USUAL_LAPSES), share(lapse)
+        one_sided = (share(observed.side > 0) == 0) | (share(observed.side < 0) == 0)
+        hasty = share(answered & (observed.time < _FASTEST_DECISION))
+        for s in np.flatnonzero(design.usable):
+            remarks = self.by_subject[s]
+            if trials[s] < _TRIALS_PER_COEFFICIENT * coefs.shape[1] and not pooled:
+                remarks.append(f"only {trials[s]} trials")
+            if hasty[s] > max(expected[s], 0.02):
+                remarks.append(
+                    f"{hasty[s]:.0%} of RTs are under {_FASTEST_DECISION} s: fast guesses?"
+                )
+            if lapses[s] > 2 * _USUAL_LAPSES + 1 / np.sqrt(trials[s]):
+                remarks.append(f"{lapses[s]:.0%} of trials fit only as lapses")
+        self.add(design.usable & one_sided, "all responses at one bound")
+        self.add(design.usable & ~one_sided & (share(erred) == 0), "no errors")
+        absorbed = (share(erred) > 0) & (observed.total(erred * (1 - lapse)) < 0.5)
+        self.add(design.usable & absorbed, "no errors apart from lapses")
+        self._add_abrupt_end(cells.beyond_the_slowest(), trials)
+        if observed.rules.omissions:
+            self._add_missing_omissions(cells.omissions(), observed.total(~answered))
+        if slip := accuracy_as_response(observed):
+            self.add(design.usable, slip)
+            self.warnings.append(slip)
+        return self
+
+    def add(self, subjects: Bools, remark: str) -> None:
+        for s in np.flatnonzero(subjects):
+            self.by_subject[s].append(remark)
+
+    def add_limits(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
+        """Name the parameters that ended on a bound, unless that only switches them off."""
+        for name, term in space.terms.items():
+            limited = estimates[f"{name}_at_limit"]
+            if name == "p_outlier" or space.spec.declared[name].default == term.bounds[0] == 0:
+                limited = limited & ~(estimates[name] < max(term.typical[0], 1e-3))
+            self.add(np.asarray(limited.any(axis=1)), f"{name} is at a limit of its range")
+
+    def add_coarse_bins(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
+        """Say where quantiles hold too little of the RTs for G² to be unbiased."""
+        observed = space.observed
+        errors = observed.total(observed.side * observed.sign < 0)
+        few = (errors > 0) & (errors < _ERRORS_FOR_QUANTILES)
+        self.add(space.usable & few, "few errors for G²: use mle")
+        if "p_outlier" in space.terms:
+            many = estimates["p_outlier"] > _USUAL_LAPSES
+            unsure = (many & (estimates["p_outlier_lower"] <= 0)).any(axis=1)
+            self.add(np.asarray(unsure), "G² leaves the lapses open: fix p_outlier or use mle")
+
+    def _add_abrupt_end(self, expected: Floats, trials: np.ndarray) -> None:
+        """Without a cut-off, the count expected beyond each subject's slowest RT is Exp(1)."""
+        from scipy.special import gammainccinv
+
+        total, subjects = expected.sum(), np.count_nonzero(expected)
+        overall = total > max(gammainccinv(max(subjects, 1), 1e-6), _HARMLESS_CUT * trials.sum())
+        abrupt = expected > np.maximum(_HARMLESS_CUT * trials, 1 if overall else _RARE)
+        self.add(abrupt, "RTs end abruptly: see rt_range")
+        if abrupt.any():
+            self.warnings.append(
+                f"the RTs of {abrupt.sum()} of {len(trials)} subjects end abruptly: the model "
+                f"expects {expected[abrupt].sum() / trials[abrupt].sum():.1%} of their trials to "
+                "be slower than any that is there. If slow trials were cut off or timed out, give "
+                "the Spec that limit as rt_range=(0, seconds), or the estimates are biased"
+            )
+
+    def _add_missing_omissions(self, expected: Floats, seen: Floats) -> None:
+        """A subject without omissions, of whom the model expects many, has had them removed."""
+        lacking = (seen == 0) & (expected > (_RARE if seen.any() or expected.sum() < _RARE else 1))
+        self.add(lacking, "no omissions despite the deadline: see rt_range")
+        if lacking.any():
+            self.warnings.append(
+                f"{lacking.sum()} of {len(seen)} subjects never miss the deadline, although the "
+                f"model expects them to {expected[lacking].sum():.0f} times. If time-outs are not "
+                "in the file, read it with unanswered='drop', or give that limit as rt_range"
+            )
+
+
+class _Cells:
+    """The parameter values in the cells of the subjects who have estimates."""
+
+    def __init__(self, likelihood: Likelihood, coefs: Floats, subjects: np.ndarray) -> None:
+        self.likelihood, self.cells = likelihood, likelihood.cells_of(subjects)
+        self.values = expand(likelihood.layout, np.ascontiguousarray(coefs[subjects]), subjects)[0]
+        self.cutoffs = likelihood.cutoffs.take(self.cells)
+        self.log_recorded = np.zeros(len(self.cells))
+        if likelihood.truncated:
+            self.log_recorded = log_recorded(likelihood.solver, self.values, self.cutoffs)
+
+    def by_trial(self, by_cell: Floats) -> Floats:
+        layout, order = self.likelihood.layout, self.likelihood.order
+        assert order is not None
+        every, out = np.zeros(len(layout.begin)), np.empty(len(order))
+        every[self.cells] = by_cell
+        out[order] = np.repeat(every, layout.end - layout.begin)
+        return out
+
+    def beyond_the_slowest(self) -> Floats:
+        """Return how many trials the diffusion expects beyond each subject's slowest RT."""
+        observed, example = self.likelihood.design.observed, self.likelihood.example[self.cells]
+        subject, slowest = observed.subject[example], np.zeros(len(observed.subjects))
+        np.maximum.at(slowest, observed.subject, observed.time * (observed.side != 0))
+        beyond = self.cutoffs._replace(
+            low=slowest[subject],
+            high=np.minimum(self.cutoffs.high, observed.deadline[example]),
+            late=np.full(len(subject), np.inf),
+        )
+        return self._expected(beyond, beyond.low < beyond.high)
+
+    def omissions(self) -> Floats:
+        """Return how many omissions the diffusion expects of each subject."""
+        deadline = self.likelihood.design.observed.deadline[self.likelihood.example[self.cells]]
+        never = np.full(len(deadline), np.inf)
+        late = self.cutoffs._replace(low=deadline, high=never, late=never)
+        return self._expected(late, deadline < never)
+
+    def _expected(self, events: Cutoffs, possible: Bools) -> Floats:
+        observed, values = self.likelihood.design.observed, self.values[:, possible]
+        lapses, values[P_OUTLIER] = values[P_OUTLIER].copy(), 0.0
+        log = log_recorded(self.likelihood.solver, values, events.take(possible), rough=True)
+        counts = (1 - lapses) * events.weight[possible] * np.exp(log - self.log_recorded[possible])
+        subject = observed.subject[self.likelihood.example[self.cells[possible]]]
+        return np.bincount(subject, np.nan_to_num(counts), len(observed.subjects)).astype(float)

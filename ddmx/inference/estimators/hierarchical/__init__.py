@@ -1,0 +1,1 @@
+"""Hierarchical Bayesian fits: subjects drawn from a group, sampled with NUTS."""

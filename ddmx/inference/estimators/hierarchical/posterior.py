@@ -1,0 +1,121 @@
+"""Draw from the hierarchical posterior."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddmx.arrays import Floats, Ints
+from ddmx.inference.design.layout import Layout
+from ddmx.inference.estimators.hierarchical import nuts
+from ddmx.inference.estimators.hierarchical.approximation import Group
+from ddmx.inference.estimators.hierarchical.diagnostics import Diagnostics, rhat_and_ess
+from ddmx.inference.estimators.hierarchical.transport import (
+    Transport,
+    backward,
+    forward,
+    forward_all,
+)
+from ddmx.inference.likelihood.trials import Likelihood, wiener_loglik
+from ddmx.parallel import Workers
+from ddmx.solvers.compiled.decorators import kernel
+from ddmx.solvers.contract import Cutoffs, Observations
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Draws by (chain, draw). ``spread`` has a column for each of a subject's own coefficients."""
+
+    coefs: Floats
+    location: Floats
+    spread: Floats
+    loglik: Floats
+    statistics: dict[str, np.ndarray]
+    diagnostics: Diagnostics
+
+
+@kernel
+def _wiener_posterior(
+    transport: Transport,
+    layout: Layout,
+    seen: Observations,
+    singletons: bool | None,
+    tails: tuple[Cutoffs, Cutoffs] | None,
+    x: Floats,
+) -> tuple[float, Floats]:
+    at = forward(transport, x)
+    loglik, slope = wiener_loglik(layout, seen, singletons, tails, at.coefs, transport.subject)
+    return backward(transport, x, at, loglik, slope)
+
+
+def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensity:
+    """Return the log density in the sampler's space, less the likelihood's constant offset."""
+    offset = likelihood.offset[transport.subject]
+
+    def log_density(x: Floats) -> tuple[float, Floats]:
+        at = forward(transport, x)
+        if not np.isfinite(at.coefs).all():
+            return -np.inf, np.zeros_like(x)
+        loglik, slope = likelihood(at.coefs, transport.subject)
+        return backward(transport, x, at, loglik - offset, slope)
+
+    if not (arguments := likelihood.wiener):
+        return log_density
+
+    def compiled(x: Floats) -> tuple[float, Floats]:
+        # One compiled call holds no GIL, so that chains run side by side.
+        result = _wiener_posterior(transport, *arguments, x)
+        return log_density(x) if math.isnan(result[0]) else result
+
+    return compiled
+
+
+def draw(
+    likelihood: Likelihood,
+    group: Group,
+    transport: Transport,
+    settings: nuts.Settings,
+    seed: int,
+    workers: Workers,
+) -> Posterior:
+    """Run the chains, and map their draws back to the model's space."""
+    log_density = log_posterior(likelihood, transport)
+    log_density(np.zeros(transport.size))  # compile here, and let a plug-in's error surface whole
+    x, statistics = nuts.sample(log_density, transport.size, settings, seed, workers)
+    coefs, location, spread, log_own, log_group = forward_all(transport, x.reshape(-1, x.shape[2]))
+    coefs, unexplained = _choose_modes(likelihood, transport.subject, coefs, log_own, seed)
+    loglik = statistics["lp"].ravel() - log_group - unexplained + likelihood.offset.sum()
+    coefs, location, spread, loglik = (
+        draws.reshape(*x.shape[:2], *draws.shape[1:]) for draws in (coefs, location, spread, loglik)
+    )
+    spread = spread[..., group.spread_of]
+    diagnostics = Diagnostics(
+        location=rhat_and_ess(location),
+        spread=rhat_and_ess(spread),
+        subject=rhat_and_ess(coefs[..., group.own]),
+        divergences=int(statistics["diverging"].sum()),
+        draws=loglik.size,
+    )
+    return Posterior(coefs, location, spread, loglik, statistics, diagnostics)
+
+
+def _choose_modes(
+    likelihood: Likelihood, subject: Ints, coefs: Floats, log_own: Floats, seed: int
+) -> tuple[Floats, Floats]:
+    """Draw each subject's mode for each draw.
+
+    Returns the coefficients, and what the subjects add to the log posterior besides their
+    log-likelihoods there.
+    """
+    rng, draws = np.random.default_rng(seed), np.arange(len(coefs))
+    first, count = np.unique(subject, return_index=True, return_counts=True)[1:]
+    chosen, extra = coefs[:, first], log_own[:, first[count == 1]].sum(axis=1)
+    for s in np.flatnonzero(count > 1):
+        modes = slice(first[s], first[s] + count[s])
+        points = coefs[:, modes].reshape(-1, coefs.shape[2])
+        loglik = likelihood(points, np.full(len(points), s), False)[0].reshape(-1, count[s])
+        log_density = loglik + log_own[:, modes]
+        pick = (log_density + rng.gumbel(size=loglik.shape)).argmax(axis=1)
+        chosen[:, s] = coefs[draws, first[s] + pick]
+        extra += np.logaddexp.reduce(log_density, axis=1) - loglik[draws, pick]
+    return chosen, extra

@@ -1,0 +1,144 @@
+"""From posterior draws to estimates and to the groups that ArviZ reads."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ddmx.arrays import Floats
+from ddmx.data.conditions import as_array, combinations
+from ddmx.inference.design.condition_values import Natural
+from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.hierarchical.posterior import Posterior
+from ddmx.inference.results.tree import coefficient_table
+
+_SAMPLE = ("chain", "draw")
+_NEAR = 0.01
+"""A posterior mean within this share of the typical range of a bound is pressed against it."""
+_MOST_CANCELLATION = 100
+"""Single precision serves draws whose terms are at most this many times larger than their sum."""
+
+
+def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray], xr.DataTree]:
+    """Return each parameter's estimates by subject and condition, and the model's detail."""
+    design, coefs = space.design, space.coefficients(posterior.coefs)
+    to_group = space.across([term.basis.to_group for term in space.terms.values()])
+    location, natural = posterior.location @ to_group.T, Natural(design)
+    levels = {name: natural.levels(design.depends_on(name)) for name in design.spec.roles}
+    draws = _subject_draws(natural, coefs, {n: levels[n][1] for n in design.terms})
+    held = natural(coefs[0, 0], np.arange(len(design.subjects)))
+    shape, touching = location.shape, space.at_wall(posterior.coefs.mean(axis=(0, 1)))
+    typical = Natural(design, group=True)
+    group = typical(location.reshape(-1, shape[2]), np.zeros(shape[0] * shape[1], int))
+
+    estimates: dict[str, np.ndarray] = {}
+    variables: dict[str, Any] = {}
+    coords = {name: np.arange(size) for name, size in zip(_SAMPLE, shape, strict=False)}
+    for p, name in enumerate(design.spec.roles):
+        level, example = levels[name]
+        summary = [held[p], *np.full((3, *held[p].shape), np.nan)]
+        if name in draws:
+            flat = draws[name].reshape(-1, *draws[name].shape[2:])
+            moments = flat.mean(axis=0, dtype=float), flat.std(axis=0, ddof=1, dtype=float)
+            summary = [s[:, level] for s in (*moments, *np.quantile(flat, (0.025, 0.975), axis=0))]
+            dims, pick = (), 0
+            if columns := design.depends_on(name):
+                dims, pick = (f"{name}_condition",), slice(None)  # type: ignore[assignment]
+                table = combinations(design.conditions, columns)[1]
+                coords[dims[0]] = as_array(table.index)  # type: ignore[misc]
+            typical_draws = group[p][:, example].reshape(*shape[:2], -1)
+            variables[name] = (*_SAMPLE, "subject", *dims), draws[name][..., pick]
+            variables[f"{name}_group"] = (*_SAMPLE, *dims), typical_draws[..., pick]
+        present, pressed = natural.present(name, pooled=True), np.zeros(natural.shape, dtype=bool)
+        for suffix, values in zip(("", "_se", "_lower", "_upper"), summary, strict=True):
+            estimates[name + suffix] = np.where(present, values, np.nan).astype(float)
+        if name in space.terms:
+            (low, high), term = design.encoding.recipes[name].limits, space.terms[name]
+            bounded = term.role.bounds or not design.spec.declared[name].domain
+            room = np.minimum(summary[0] - low, high - summary[0]) if bounded else np.inf
+            pressed |= room < _NEAR * np.ptp(term.typical)
+            pressed[touching.get(name, [])] = True
+        estimates[f"{name}_at_limit"] = pressed & present
+
+    table = _coefficients(space, posterior, coefs)
+    own = ~table["shared"].to_numpy()
+    spread = np.sqrt(posterior.spread**2 @ to_group[own][:, ~space.shared].T ** 2)
+    variables |= {
+        "coef": ((*_SAMPLE, "subject", "coefficient"), coefs.astype(_precision(space))),
+        "group_mean": ((*_SAMPLE, "coefficient"), location),
+        "group_sd": ((*_SAMPLE, "varying"), spread),
+    }
+    if (sloped := _have_a_slope_between_subjects(space)).any():
+        to_between = space.across([term.basis.to_between for term in space.terms.values()])
+        variables["coef_between"] = (
+            (*_SAMPLE, "covariate_term"),
+            posterior.location @ to_between[sloped].T,
+        )
+        coords["covariate_term"] = np.array(design.names)[sloped]
+    statistics = posterior.statistics | {"loglik": posterior.loglik}
+    sample = {name: coords[name] for name in _SAMPLE}
+    groups = {
+        "posterior": xr.Dataset(variables, coords),
+        "sample_stats": xr.Dataset({k: (_SAMPLE, v) for k, v in statistics.items()}, sample),
+    }
+    return estimates, xr.DataTree(table, {name: xr.DataTree(data) for name, data in groups.items()})
+
+
+def _subject_draws(
+    natural: Natural, coefs: Floats, examples: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Return each free parameter by (chain, draw, subject, level), in single precision."""
+    chains, count, subjects, size = coefs.shape
+    rows = {name: list(natural.design.spec.roles).index(name) for name in examples}
+    draws = {
+        n: np.empty((chains, count, subjects, len(e)), np.float32) for n, e in examples.items()
+    }
+    for s in range(subjects):
+        values = natural(coefs[:, :, s].reshape(-1, size), np.full(chains * count, s))
+        for name, example in examples.items():
+            draws[name][:, :, s] = values[rows[name]][:, example].reshape(chains, count, -1)
+    return draws
+
+
+def _precision(space: Space) -> type:
+    """Return the type that holds the coefficients, which cancel if a covariate is far from zero."""
+    for name, term in space.design.terms.items():
+        if term.matrix is not None:
+            terms = np.abs(term.matrix).max(axis=0) @ np.abs(space.terms[name].basis.to_group)
+            if terms.max() > _MOST_CANCELLATION:
+                return np.float64
+    return np.float32
+
+
+def _have_a_slope_between_subjects(space: Space) -> np.ndarray:
+    """Mark the coefficients that multiply a covariate whose subjects' means have an effect."""
+    marks = []
+    for term in space.terms.values():
+        moved = np.abs(term.basis.to_between).sum(axis=1) > 1e-7 * np.abs(term.basis.to_group).sum(
+            1
+        )
+        marks.append(moved & ~term.makes_up[:, term.basis.is_mean].any(axis=1))
+    return space.join(marks)
+
+
+def _coefficients(space: Space, posterior: Posterior, coefs: Floats) -> xr.Dataset:
+    """A coefficient's R-hat and ESS are the worst among the sampled quantities that make it up."""
+    checks, own = posterior.diagnostics, ~space.shared
+    table = coefficient_table(space, coefs.mean(axis=(0, 1)), coefs.std(axis=(0, 1), ddof=1))
+    varying = ~table["shared"].to_numpy()
+    table.coords["varying"] = np.array(space.design.names, dtype=str)[varying]
+
+    def worst(values: Floats, made_of: np.ndarray, pick: Any) -> Floats:
+        return np.array([pick(values[..., parts], axis=-1) for parts in made_of]).T
+
+    for row, (name, pick) in enumerate({"rhat": np.max, "ess": np.min}.items()):
+        by_subject = np.tile(checks.location[row], (coefs.shape[2], 1))
+        by_subject[:, own] = checks.subject[row]
+        made_of = space.makes_up
+        table[f"coef_{name}"] = ("subject", "coefficient"), worst(by_subject, made_of, pick)
+        table[f"group_mean_{name}"] = "coefficient", worst(checks.location[row], made_of, pick)
+        table[f"group_sd_{name}"] = (
+            "varying",
+            worst(checks.spread[row], made_of[varying][:, own], pick),
+        )
+    return table

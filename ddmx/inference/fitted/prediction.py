@@ -1,0 +1,176 @@
+"""Distributions that a fit predicts, computed by the solver."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ddmx.arrays import Floats, Ints
+from ddmx.data.conditions import as_array, combinations, condition_labels
+from ddmx.errors import DdmxError
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import expand
+from ddmx.inference.design.scored import trial_table
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.limits import check_limit
+from ddmx.models.distribution import require_resolved
+from ddmx.observation.cutoffs import lapse_between, log_recorded
+from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Cells, Observations
+
+RESPONSES = np.array([-1.0, 1.0])
+_STEPS = np.linspace(0, 1, 601) ** 3
+_CELLS_AT_ONCE = 256
+
+
+class _Mixture(NamedTuple):
+    """One subject's cells, and the ``weights`` with which they make up each condition."""
+
+    design: Design
+    values: Floats
+    trial: Ints
+    weights: Floats
+
+    def __call__(self, low: Floats, high: Floats) -> Floats:
+        """Return probabilities (densities if ``low is high``) by condition, response and time."""
+        chunks = np.array_split(np.arange(len(self.trial)), -(-len(self.trial) // _CELLS_AT_ONCE))
+        return np.sum(
+            [np.tensordot(self.weights[:, c], self._solve(c, low, high), 1) for c in chunks], 0
+        )
+
+    def _solve(self, cells: Ints, low: Floats, high: Floats) -> Floats:
+        observed, model = self.design.observed, self.design.spec.model
+        trial, values = self.trial[cells], np.ascontiguousarray(self.values[:, cells])
+        shortest, longest = observed.rules.rt_range or (0, np.inf)
+        first, last = shortest or -np.inf, np.minimum(observed.deadline[trial, None, None], longest)
+        side, window = (
+            observed.flip[trial, None, None] * RESPONSES[:, None],
+            observed.window[trial[0]],
+        )
+        kept = (low < last) & (high >= first if low is high else high > first)
+        ends = (
+            np.where(kept, np.maximum(low, first), low),
+            np.where(kept, np.minimum(high, last), high),
+        )
+        begin, end, side = (a.flatten() for a in np.broadcast_arrays(*ends, side))
+        if low is high:
+            end, lapse = begin, ((begin >= 0) & (begin <= window)) / window
+        else:
+            lapse = lapse_between(begin, end, window)
+        edges = 2 * len(low) * np.arange(len(cells) + 1)
+        events = Observations(begin, end, side, np.ones(side.size), lapse / 2)
+        log = model.solver().pointwise(values, events, Cells(edges[:-1], edges[1:]))
+        log = log.reshape(len(cells), 2, -1)
+        if observed.truncated:
+            log -= log_recorded(model.solver(), values, observed.cutoffs(trial, cells))[
+                :, None, None
+            ]
+        require_resolved(model, log)
+        return np.exp(log) * kept
+
+
+def predict(
+    fits: xr.DataTree,
+    model: str | None = None,
+    by: Sequence[str] | str = (),
+    times: ArrayLike | None = None,
+    quantiles: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
+    lapses: bool = True,
+    trials: Any = None,
+) -> xr.Dataset:
+    """Return what the estimates predict for the fitted trials, averaged within conditions.
+
+    Parameters
+    ----------
+    fits
+        The result of `fit` or `load`.
+    model
+        The spec's name, if there are several.
+    by
+        Columns of the trials whose combinations form the conditions.
+    times
+        Where to evaluate the density and the CDF; by default 200 times that span the RTs.
+    lapses
+        Whether to include the model's share of lapses.
+    trials
+        Other trials of the same subjects to predict for. A table needs no RTs and responses.
+
+    Returns
+    -------
+    xarray.Dataset
+        On (subject, condition, response): ``probability``, ``mean_rt``, ``rt_quantile`` by
+        ``quantile``, and ``density`` and ``cdf`` by ``time``; also ``n_trials``. With a deadline
+        the probabilities leave out the omissions, and so add up to less than 1. With RT
+        cut-offs, all is conditional on a trial being kept.
+    """
+    fitted = FittedModel.of(fits, model)
+    slowest = fitted.design.observed.time.max(), np.quantile(fitted.design.observed.time, 0.995)
+    fitted = fitted if trials is None else fitted.on(trials)
+    design, coefs = fitted.design, fitted.coefs
+    observed, columns = design.observed, [by] if isinstance(by, str) else list(by)
+    if not all(0 < q < 1 for q in quantiles):
+        raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
+    if times is None:
+        times = np.linspace(0, 1.1 * slowest[1], 200)
+    times = np.atleast_1d(np.array(times, dtype=float))
+    frame = trial_table(fitted.trials, columns, observed.rules)
+    places = pd.MultiIndex.from_arrays([design.subjects.get_indexer(frame["subject"]), frame.index])
+    frame = frame.iloc[
+        places.get_indexer(pd.MultiIndex.from_arrays([observed.subject, observed.position]))
+    ]
+    labelled = frame[columns].notna().all(axis=1).to_numpy()
+    condition = np.full(len(frame), -1)
+    condition[labelled], conditions = combinations(frame[labelled], columns)
+    cell, example = design.group([condition, observed.flip, observed.deadline])
+    layout, sizes = design.layout(example), np.bincount(cell)
+
+    shape = len(design.subjects), len(conditions), 2
+    check_limit("bytes in one array", 8 * int(np.prod(shape)) * len(times), "Use fewer times.")
+    extra = {"probability": (), "mean_rt": (), "rt_quantile": (len(quantiles),)}
+    extra |= dict.fromkeys(("density", "cdf"), times.shape)
+    out = {name: np.full((*shape, *more), np.nan) for name, more in extra.items()}
+    n_trials = np.zeros(shape[:2], dtype=int)
+    np.add.at(n_trials, (observed.subject[labelled], condition[labelled]), 1)
+    for s in np.flatnonzero(fitted.estimated):
+        cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
+        values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
+        values[P_OUTLIER] *= lapses
+        weights = (
+            (condition[example[cells]] == seen[:, None]) * sizes[cells] / n_trials[s, seen, None]
+        )
+        mixture = _Mixture(design, values, example[cells], weights)
+        for name, result in _summaries(mixture, times, quantiles, 4 * slowest[0]).items():
+            out[name][s, seen] = result
+
+    dims, last = ("subject", "condition", "response"), {"rt_quantile": "quantile"}
+    variables = {n: ((*dims, last.get(n, "time"))[: a.ndim], a) for n, a in out.items()}
+    coords = {"subject": as_array(design.subjects), "condition": as_array(conditions.index)}
+    coords |= {"response": RESPONSES, "time": times, "quantile": np.array(quantiles, dtype=float)}
+    labels = condition_labels(conditions, [*coords, *variables, "n_trials"])
+    return xr.Dataset({**variables, "n_trials": (dims[:2], n_trials)}, {**coords, **labels})
+
+
+def _summaries(
+    mixture: _Mixture, times: Floats, quantiles: Sequence[float], horizon: float
+) -> dict[str, Floats]:
+    """Sum the probabilities of short intervals, which crowd where the density rises."""
+    observed, values = mixture.design.observed, mixture.values
+    onset, window = (values[T0] - values[ST0] / 2).min(), observed.window[mixture.trial[0]]
+    ends = [0, window, *np.unique(observed.deadline[mixture.trial])[:20], *times]
+    ends += observed.rules.rt_range or ()
+    grid = np.unique(np.r_[onset + horizon * _STEPS, ends])
+    grid = grid[np.isfinite(grid)]
+    mass = mixture(np.r_[-np.inf, grid], np.r_[grid, np.inf])
+    cdf, middles = np.cumsum(mass, axis=2), np.r_[grid[0], (grid[1:] + grid[:-1]) / 2, grid[-1]]
+    probability = cdf[..., -1]
+    rows = cdf.reshape(-1, cdf.shape[2])
+    inverted = [np.interp(np.multiply(quantiles, row[-1]), row[:-1], grid) for row in rows]
+    return {
+        "probability": probability,
+        "mean_rt": mass @ middles / np.where(probability > 0, probability, np.nan),
+        "rt_quantile": np.reshape(inverted, (*probability.shape, len(quantiles))),
+        "density": mixture(times, times),
+        "cdf": cdf[..., np.searchsorted(grid, times)],
+    }

@@ -1,0 +1,139 @@
+"""Simulated trials on the design of a fit."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ddmx.arrays import Floats, Ints
+from ddmx.errors import DdmxError
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.layout import expand
+from ddmx.inference.fitted.model import FittedModel
+from ddmx.limits import check_limit
+from ddmx.models.distribution import draw
+from ddmx.solvers.contract import P_OUTLIER
+
+_MOST_REDRAWS = 2000
+
+
+def simulate(
+    fits: xr.DataTree,
+    model: str | None = None,
+    repeats: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    posterior: bool = False,
+    lapses: bool = True,
+    trials: Any = None,
+) -> xr.Dataset:
+    """Answer each fitted trial again, as the fitted model would.
+
+    Parameters
+    ----------
+    fits
+        The result of `fit` or `load`.
+    model
+        The spec's name, if there are several.
+    repeats
+        The number of times to simulate every trial, along a new ``repeat`` dimension.
+    posterior
+        Whether each repeat takes its parameters from another posterior draw.
+    lapses
+        Whether to include the model's share of lapses.
+    trials
+        Other trials of the same subjects to answer. A table needs no RTs and responses.
+
+    Returns
+    -------
+    xarray.Dataset
+        The trials, with new ``rt``, ``response`` and ``omitted``. Other columns, history columns
+        included, are as observed. Trials that the fit left out are NaN. An RT that the fit's
+        cut-offs would have removed is drawn again.
+    """
+    if repeats is not None and not (isinstance(repeats, int | np.integer) and repeats > 0):
+        raise DdmxError(f"repeats must be a positive whole number; got {repeats!r}.")
+    fitted = FittedModel.of(fits, model, trials)
+    rng, count, coefs = np.random.default_rng(seed), repeats or 1, fitted.coefs
+    if posterior:
+        draws = fitted.draws.reshape(-1, *coefs.shape)
+        coefs = draws[rng.choice(len(draws), count, replace=count > len(draws))].astype(float)
+    return simulate_design(fitted.design, fitted.trials, coefs, repeats, rng, lapses)
+
+
+def simulate_design(
+    design: Design,
+    trials: xr.Dataset,
+    coefs: Floats,
+    count: int | None,
+    rng: np.random.Generator,
+    lapses: bool = True,
+) -> xr.Dataset:
+    """Simulate from coefficients by subject, or by (repeat, subject), once or ``count`` times."""
+    repeats = count or 1
+    observed, shape = design.observed, (repeats, *trials["rt"].shape)
+    check_limit("bytes in one array", 8 * int(np.prod(shape)), "Ask for fewer repeats.")
+    rt, response, omitted = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
+    cell, example = design.group([observed.deadline] * observed.truncated)
+    layout, order, sizes = (
+        design.layout(example),
+        np.argsort(cell, kind="stable"),
+        np.bincount(cell),
+    )
+    edges, position = np.r_[0, np.cumsum(sizes)], observed.position
+    sets = coefs if coefs.ndim == 3 else coefs[None]
+    for s in np.flatnonzero(design.usable & np.isfinite(sets).all(axis=(0, 2))):
+        c0, c1 = layout.start[s : s + 2]
+        rows = order[edges[c0] : edges[c1]]
+        values = expand(layout, np.ascontiguousarray(sets[:, s]), np.full(len(sets), s))[0]
+        counts = np.tile(sizes[c0:c1], len(sets)) * (repeats // len(sets))
+        like = np.tile(example[c0:c1], len(sets))
+        time, side = _recorded(design, values, like, counts, rng, lapses)
+        # With one set of coefficients, the repeats of a trial were drawn one after another.
+        time, side = (
+            a.reshape(-1, repeats).T if len(sets) == 1 else a.reshape(repeats, -1)
+            for a in (time, side)
+        )
+        late = ~((time <= observed.deadline[rows]) & np.isfinite(time))
+        rt[:, s, position[rows]] = np.where(late, np.nan, np.maximum(time, 1e-6))
+        response[:, s, position[rows]] = np.where(late, np.nan, side * observed.flip[rows])
+        omitted[:, s, position[rows]] = late
+    answers, dims = {"rt": rt, "response": response, "omitted": omitted}, ("subject", "trial")
+    if count is None:
+        return trials.assign({name: (dims, values[0]) for name, values in answers.items()})
+    trials = trials.rename({"repeat": "repeat_original"} if "repeat" in trials else {})
+    return trials.assign({name: (("repeat", *dims), values) for name, values in answers.items()})
+
+
+def _recorded(
+    design: Design,
+    values: Floats,
+    trial: Ints,
+    counts: Ints,
+    rng: np.random.Generator,
+    lapses: bool,
+) -> tuple[Floats, Floats]:
+    """Draw ``counts[c]`` RTs and sides for cells like ``trial[c]``, each until it would be kept."""
+    observed = design.observed
+
+    def answers(counts: Ints) -> tuple[Floats, Floats]:
+        time, side = draw(design.spec.model, values[:, counts > 0], counts[counts > 0], rng)
+        if lapses:
+            lapse = np.flatnonzero(rng.random(time.size) < np.repeat(values[P_OUTLIER], counts))
+            time[lapse] = observed.window[trial[0]] * (1 - rng.random(lapse.size))
+            side[lapse] = rng.choice([-1.0, 1.0], lapse.size)
+        return time, side
+
+    time, side = answers(counts)
+    if not observed.truncated:
+        return time, side
+    cell, lost = np.repeat(np.arange(len(counts)), counts), np.arange(len(time))
+    for _ in range(_MOST_REDRAWS):
+        kept, rt = observed.cutoffs(trial[cell[lost]], lost), time[lost]
+        lost = lost[((rt < kept.low) | (rt > kept.high)) & (rt <= kept.late)]
+        if not lost.size:
+            return time, side
+        time[lost], side[lost] = answers(np.bincount(cell[lost], minlength=len(counts)))
+    raise DdmxError(
+        f"Subject {design.subjects[observed.subject[trial[0]]]}'s estimates give almost no RTs "
+        "within the cut-offs. Check that fit, or leave the subject out."
+    )

@@ -1,0 +1,1 @@
+"""Formulas and links: from a trial's columns to a parameter's value."""

@@ -1,0 +1,1 @@
+"""The likelihood of coefficients, for single trials or for bins of them."""

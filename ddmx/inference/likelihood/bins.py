@@ -1,0 +1,76 @@
+"""The G² objective: the likelihood of the counts between each response's RT quantiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ddmx.arrays import Floats
+from ddmx.data.conditions import group_rows, has_levels
+from ddmx.errors import DdmxError
+from ddmx.inference.design.design import Design
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.observation.cutoffs import lapse_between
+from ddmx.solvers.contract import Observations
+
+QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_FEWEST_TRIALS = 5
+"""Cells that average fewer trials than this have no quantiles to speak of."""
+
+
+def _cuts(times: Floats, merge: bool) -> tuple[Floats, Floats]:
+    """Return the inner edges of one response's bins, and the share of its trials below each."""
+    few = merge and len(times) <= 10
+    shares = np.array(QUANTILES if not few else (0.5,) if len(times) >= 5 else ())
+    positions = (np.arange(1, len(times) + 1) - 0.4) / (len(times) + 0.2)  # Cunnane's
+    edges = np.interp(shares, positions, np.sort(times))
+    # Tied RTs can make quantiles coincide; their bins are joined.
+    last = np.diff(edges, append=np.inf) > 0
+    return edges[last], shares[last]
+
+
+def binned_likelihood(design: Design, bin_by: Sequence[str] = ()) -> tuple[Likelihood, Floats]:
+    """Return the likelihood of the bin counts, and each subject's largest possible value of it.
+
+    Bins are formed within every combination of the stimulus sign, the deadline, the design's own
+    columns, those of ``bin_by``, and the factors that it requires.
+    """
+    observed, merge = design.observed, design.spec.sparse_cells == "merge"
+    factors = [name for name in observed.rules.require if has_levels(observed.frame[name])]
+    columns = observed.frame[list(dict.fromkeys([*design.spec.columns, *bin_by, *factors]))]
+    cell, example = design.group([*(column for _, column in columns.items()), observed.deadline])
+    if len(cell) < _FEWEST_TRIALS * len(example):
+        if numeric := [f"covariate {name}" for name in columns if not has_levels(columns[name])]:
+            raise DdmxError(
+                f"G² bins trials at each value of the {numeric[0]}, which leaves too few in each. "
+                "Use 'mle'."
+            )
+        if len(np.unique(observed.deadline)) > 2:
+            raise DdmxError("G² bins trials, so it needs few distinct deadlines. Use 'mle'.")
+    shortest, longest = observed.rules.rt_range or (0, np.inf)
+    part, first = group_rows([cell, observed.side], len(cell))
+    order = np.argsort(part, kind="stable")
+    bins = []
+    for trial, rows in zip(first, np.split(order, np.cumsum(np.bincount(part))[:-1]), strict=True):
+        side, deadline = observed.side[trial], observed.deadline[trial]
+        edges, shares = _cuts(observed.time[rows], merge) if side else (np.zeros(0), np.zeros(0))
+        inside = (shortest < edges) & (edges < min(deadline, longest))
+        edges, shares = (
+            np.r_[shortest or -np.inf, edges[inside], min(deadline, longest)],
+            shares[inside],
+        )
+        edges = edges if side else np.array([deadline, np.inf])
+        counts = len(rows) * np.diff(np.r_[0, shares, 1])
+        bins.append(np.broadcast_arrays(edges[:-1], edges[1:], side, counts, cell[trial]))
+    low, high, side, count, owner = np.concatenate(bins, axis=1)
+    owner = owner.astype(np.int64)
+    lapse = lapse_between(low, high, observed.window[example][owner]) / (1 + np.abs(side))
+    subjects, end = len(design.subjects), np.cumsum(np.bincount(owner))
+    saturated = count * np.log(count / np.bincount(cell)[owner])
+    ceiling = np.bincount(observed.subject[example][owner], saturated, subjects)
+    events = Observations(low, high, side, count, lapse)
+    return Likelihood(design, example, end, events, np.zeros(subjects)), ceiling.astype(float)
+
+
+def binned_digest(likelihood: Likelihood) -> str:
+    """Identify the trials together with their bins."""
+    return likelihood.design.observed.digest(np.sort(likelihood.observations.low).tolist())

@@ -1,0 +1,1 @@
+"""Results on disk, in the present format and in earlier ones."""

@@ -1,0 +1,1 @@
+"""From decisions to what is recorded: non-decision time, lapses, deadlines and cut-offs."""
