@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.shrunken import POOLED_IN
+from ddmx.compare.statistics.shrunken import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
 from ddmx.inference.results.tree import combine, estimates_table, model_name, root_of
 

@@ -7,8 +7,8 @@ from scipy import stats
 
 import ddmx
 from ddmx import DdmxError, FitWarning, Free, Given, Spec, compare
-from ddmx.compare.cross_fitted import cross_fitted_correlations
-from ddmx.compare.history_folds import BLOCK, UNUSED, deal_blocks, repetition_in_folds
+from ddmx.compare.history.folds import BLOCK, UNUSED, deal_blocks, repetition_in_folds
+from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations
 from ddmx.experiments import Simulation
 
 BOTH = {"z": "~ prevresp", "v_bias": "~ prevresp"}

@@ -9,8 +9,8 @@ from scipy import special, stats
 
 import ddmx
 from ddmx import DdmxError, Spec, compare
-from ddmx.compare import draws
-from ddmx.compare.leave_one_out import relative_efficiency
+from ddmx.compare.predictive import draws
+from ddmx.compare.predictive.leave_one_out import relative_efficiency
 from ddmx.experiments import Simulation
 from ddmx.inference.results.tree import combine
 

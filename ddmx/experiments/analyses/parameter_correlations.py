@@ -10,7 +10,7 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import ddmx
-from ddmx.compare.shrunken import shrunken_error
+from ddmx.compare.statistics.shrunken import shrunken_error
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.outside import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis

@@ -87,7 +87,7 @@ class ModelRecovery(Analysis):
     criteria: list[str] | None = None
 
     def check(self, study: Study) -> None:
-        from ddmx.compare.recovery import check_criteria
+        from ddmx.compare.recovery.studies import check_criteria
 
         require_rivals(study, least=2)
         for key in study:

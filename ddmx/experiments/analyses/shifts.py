@@ -12,8 +12,8 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.compare.history import FEWEST_SUBJECTS, FOLDS, prepare_folds
-from ddmx.compare.history_spec import shifting
+from ddmx.compare.history.shifts import FEWEST_SUBJECTS, FOLDS, prepare_folds
+from ddmx.compare.history.spec import shifting
 from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.analyses.repetition import Repeating
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis

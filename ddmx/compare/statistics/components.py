@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.compare.samples import numeric_table
+from ddmx.compare.statistics.samples import numeric_table
 from ddmx.errors import DdmxError, unknown
 
 ROTATIONS = ("varimax", "none")

@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.compare.draws import PointwiseDraws
-from ddmx.compare.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.compare.jobs import Mapper
+from ddmx.compare.predictive.draws import PointwiseDraws
+from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.errors import DdmxError
 from ddmx.inference.results.tree import detail
 from ddmx.parallel import Workers, count_cores

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.shrunken import refuse_shrunken, refuse_shrunken_columns
+from ddmx.compare.statistics.shrunken import refuse_shrunken, refuse_shrunken_columns
 from ddmx.errors import DdmxError
 
 

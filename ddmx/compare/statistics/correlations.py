@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import betainc, ndtri
 
 from ddmx.arrays import Floats
-from ddmx.compare.samples import check_correlations, correlatable, numeric_table
+from ddmx.compare.statistics.samples import check_correlations, correlatable, numeric_table
 from ddmx.errors import DdmxError, unknown
 
 METHODS = ("pearson", "spearman")

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from ddmx.arrays import Floats
-from ddmx.compare.samples import check_correlations, check_size
+from ddmx.compare.statistics.samples import check_correlations, check_size
 
 _NODES = np.linspace(0, 1, 192)
 _BLOCK = 2048

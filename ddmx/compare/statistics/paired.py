@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import stdtr
 
-from ddmx.compare.samples import aligned
+from ddmx.compare.statistics.samples import aligned
 from ddmx.errors import DdmxError, unknown
 
 ALTERNATIVES = ("greater", "less", "two-sided")

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, stdtr
 
-from ddmx.compare.correlations import correlate
-from ddmx.compare.samples import check_correlations, check_size, correlatable
+from ddmx.compare.statistics.correlations import correlate
+from ddmx.compare.statistics.samples import check_correlations, check_size, correlatable
 from ddmx.errors import DdmxError, unknown
 
 TESTS = ("williams", "steiger")

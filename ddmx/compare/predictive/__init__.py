@@ -1,0 +1,1 @@
+"""How well models predict trials that they have not seen."""

@@ -1,0 +1,1 @@
+"""Statistics of plain samples. Nothing here sees a fit."""
