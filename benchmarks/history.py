@@ -17,7 +17,7 @@ from scipy import stats
 
 import ddmx
 from benchmarks.harness import HISTORY, Row, timed
-from ddmx.experiments.synthetic import _follow_choices
+from ddmx.experiments.schema.simulation import _follow_choices
 
 ALPHA = 0.05
 NO_INTERCEPTS = {"z": "~ 0 + prevresp", "v_bias": "~ 0 + prevresp"}

@@ -126,7 +126,7 @@ def fit(
 ) -> None:
     """Fit one model to a file and print the estimates."""
     from ddmx.experiments.analyses.estimates import Estimates
-    from ddmx.experiments.shorthand import as_filter, as_settings
+    from ddmx.experiments.schema.shorthand import as_filter, as_settings
 
     if figures and not out:
         raise DdmxError("--figures needs a folder to save them in. Add --out DIR.")
@@ -160,7 +160,7 @@ def fit(
 @app.command()
 def check(experiment: ExperimentFile) -> None:
     """Validate an experiment and print its models, without fitting."""
-    from ddmx.experiments.listing import print_plan
+    from ddmx.experiments.output.listing import print_plan
 
     print_plan(ddmx.experiments.check(experiment))
 
@@ -171,8 +171,8 @@ def models(
     plugin: Plugins = None,
 ) -> None:
     """List the registered models and their parameters."""
-    from ddmx.experiments.listing import print_models
-    from ddmx.experiments.loading import load_plugin
+    from ddmx.experiments.output.listing import print_models
+    from ddmx.experiments.schema.loading import load_plugin
 
     for source in plugin or ():
         load_plugin(source)

@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.strict import Strict
+from ddmx.experiments.schema.declaration import Strict
 from ddmx.report.items import Figure, Item, Note, Table
 
 if TYPE_CHECKING:

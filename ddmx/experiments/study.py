@@ -10,11 +10,11 @@ import xarray as xr
 import ddmx
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.schema import Estimator, Experiment
-from ddmx.experiments.units import Key, Unit
+from ddmx.experiments.running.units import Key, Unit
+from ddmx.experiments.schema.experiment import Estimator, Experiment
 
 if TYPE_CHECKING:
-    from ddmx.experiments.work import Work
+    from ddmx.experiments.running.scheduler import Work
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from ddmx import DdmxError, behavior, plot, read_trials
 from ddmx.data import add_history, data_hash, select, to_frame
 from ddmx.experiments import Simulation
-from ddmx.experiments.sources import Data
+from ddmx.experiments.schema.data import Data
 from ddmx.plot.pooling import pool
 
 ORDER = ["low", "mid", "high"]

@@ -15,9 +15,9 @@ import xarray as xr
 
 import ddmx
 from ddmx.experiments import executors, run, store
-from ddmx.experiments.folder import open_folder
-from ddmx.experiments.loading import load_experiment, load_plugin
-from ddmx.experiments.units import Unit
+from ddmx.experiments.output.folder import open_folder
+from ddmx.experiments.running.units import Unit
+from ddmx.experiments.schema.loading import load_experiment, load_plugin
 
 MODELS = """
 [models.plain]

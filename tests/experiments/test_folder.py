@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.folder import open_folder
+from ddmx.experiments.output.folder import open_folder
 
 
 def publish(root, **files):

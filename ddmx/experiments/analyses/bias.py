@@ -8,8 +8,8 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import ddmx
+from ddmx.experiments.analyses.common.figures import grids, model_colours
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
-from ddmx.experiments.drawing import grids, model_colours
 from ddmx.experiments.study import Study, stacked
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import ddmx
+from ddmx.experiments.analyses.common.figures import grids, model_colours
+from ddmx.experiments.analyses.common.requirements import require_rivals
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.drawing import grids, model_colours
-from ddmx.experiments.rivals import require_rivals
 from ddmx.experiments.study import Study
 from ddmx.report.methods import listed
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 import ddmx
 from ddmx.errors import DdmxError
+from ddmx.experiments.analyses.common.figures import grids
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
-from ddmx.experiments.drawing import grids
 from ddmx.experiments.study import Study
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from pydantic import Field, NonNegativeFloat
 import ddmx
 from ddmx.data.columns import as_text, require_column
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analyses.outside import FitsOrTable, OutsideTable, numbers
+from ddmx.experiments.analyses.common.requirements import require_rivals
+from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.rivals import require_rivals
-from ddmx.experiments.strict import Strict
+from ddmx.experiments.schema.declaration import Strict
 from ddmx.experiments.study import Study, stacked
 from ddmx.report.methods import listed
 

@@ -12,10 +12,10 @@ from pydantic import Field, PositiveInt
 import ddmx
 from ddmx.compare.statistics.shrunken import shrunken_error
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analyses.outside import FitsOrTable, OutsideTable, numbers
+from ddmx.experiments.analyses.common.figures import grids, p_text
+from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.drawing import grids, p_text
-from ddmx.experiments.strict import Strict
+from ddmx.experiments.schema.declaration import Strict
 from ddmx.experiments.study import Study
 from ddmx.report.methods import listed
 

@@ -7,9 +7,9 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
+from ddmx.experiments.analyses.common.figures import grids
+from ddmx.experiments.analyses.common.requirements import columns_on, labelled, require_rivals
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.drawing import grids
-from ddmx.experiments.rivals import columns_on, labelled, require_rivals
 from ddmx.experiments.study import Study, stacked
 
 if TYPE_CHECKING:

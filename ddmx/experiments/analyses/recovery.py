@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 
 import ddmx
 from ddmx.errors import DdmxError
+from ddmx.experiments.analyses.common.requirements import columns_on, labelled, require_rivals
 from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.rivals import columns_on, labelled, require_rivals
 from ddmx.experiments.study import Study, stacked
 from ddmx.inference.spec import Free
 

@@ -7,9 +7,9 @@ from pydantic import Field
 
 import ddmx
 from ddmx.errors import DdmxError
+from ddmx.experiments.analyses.common.figures import grids
 from ddmx.experiments.analyses.posteriors import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
-from ddmx.experiments.drawing import grids
 from ddmx.experiments.study import Study
 from ddmx.models.distribution import resolve
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 import ddmx
 from ddmx.errors import DdmxError, FitWarning
+from ddmx.experiments.analyses.common.requirements import columns_on, require_rivals
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.rivals import columns_on, require_rivals
 from ddmx.experiments.study import Study, stacked
 
 _POINT_METHODS = ("mle", "gsquare")

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.folder import Folder
+from ddmx.experiments.output.folder import Folder
 from ddmx.inference.storage.files import checksum, verified
 from ddmx.models.code.fingerprint import fingerprint, named_models
 from ddmx.models.code.libraries import environment

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 import ddmx
-from ddmx.experiments.console import Console
+from ddmx.experiments.output.console import Console
 from ddmx.report.items import Note, Table
 from ddmx.report.methods import counted
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def print_plan(study: "Study") -> None:
     """Print the data, the resolved models and the analyses of a checked experiment."""
-    from ddmx.experiments import overview
+    from ddmx.experiments.output import overview
 
     console, analyses = Console(), study.experiment.analyses
     console.say(study.experiment.title, "bold")

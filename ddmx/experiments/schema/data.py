@@ -11,8 +11,8 @@ from pydantic import ConfigDict, model_validator
 
 import ddmx.data
 from ddmx.errors import DdmxError
-from ddmx.experiments.strict import Strict
-from ddmx.experiments.synthetic import Simulation
+from ddmx.experiments.schema.declaration import Strict
+from ddmx.experiments.schema.simulation import Simulation
 
 SOURCES = ("path", "published", "trials", "simulate")
 

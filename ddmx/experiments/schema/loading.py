@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 import cloudpickle
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.strict import located
+from ddmx.experiments.schema.declaration import located
 from ddmx.models.code.imports import forget_edited, from_source
 
 if TYPE_CHECKING:
-    from ddmx.experiments.schema import Experiment
+    from ddmx.experiments.schema.experiment import Experiment
 
 _FOLDERS: set[str] = set()
 """The folders that were added to ``sys.path`` for the files in them."""
@@ -33,7 +33,7 @@ def load_experiment(path: str | Path) -> "Experiment":
     path
         A ``.toml`` file, or a ``.py`` script that assigns an `Experiment` to ``experiment``.
     """
-    from ddmx.experiments.schema import Experiment
+    from ddmx.experiments.schema.experiment import Experiment
 
     path = Path(path)
     if not path.is_file():

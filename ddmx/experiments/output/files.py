@@ -8,11 +8,11 @@ import xarray as xr
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.console import Console
-from ddmx.experiments.folder import Folder
-from ddmx.experiments.store import Keys
+from ddmx.experiments.output.console import Console
+from ddmx.experiments.output.folder import Folder
+from ddmx.experiments.running.store import Keys
+from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study
-from ddmx.experiments.units import Key
 from ddmx.report.figures import render
 from ddmx.report.items import Figure, Item, Note, Table
 from ddmx.report.page import Block, Picture, file_stem

@@ -18,7 +18,7 @@ from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.store import Keys
+from ddmx.experiments.running.store import Keys
 from ddmx.models.code.imports import from_source
 from ddmx.models.code.libraries import is_library
 from ddmx.models.registry import plugin_models, register

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_vali
 
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis, as_analysis
-from ddmx.experiments.loading import load_plugin
-from ddmx.experiments.sources import Data, as_data
-from ddmx.experiments.strict import Strict, located
+from ddmx.experiments.schema.data import Data, as_data
+from ddmx.experiments.schema.declaration import Strict, located
+from ddmx.experiments.schema.loading import load_plugin
 
 DEFAULT_ANALYSES = ("information_criteria", "estimates", "goodness_of_fit")
 

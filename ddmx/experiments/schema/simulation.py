@@ -11,7 +11,7 @@ from ddmx.arrays import Floats
 from ddmx.data.codes import mark_table
 from ddmx.data.levels import is_text
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.strict import Strict
+from ddmx.experiments.schema.declaration import Strict
 from ddmx.limits import check_limit
 
 Levels = Annotated[list[int | float | str], Field(min_length=1)]

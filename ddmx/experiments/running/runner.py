@@ -12,19 +12,19 @@ from typing import Any
 import pandas as pd
 
 from ddmx.errors import FitWarning
-from ddmx.experiments import overview
-from ddmx.experiments.analysing import analyse
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.console import Console
-from ddmx.experiments.executors import make_executor
-from ddmx.experiments.folder import Folder, FolderError, open_folder
-from ddmx.experiments.outputs import REPORT, RESULTS, Outputs
+from ddmx.experiments.output import overview
+from ddmx.experiments.output.console import Console
+from ddmx.experiments.output.files import REPORT, RESULTS, Outputs
+from ddmx.experiments.output.folder import Folder, FolderError, open_folder
 from ddmx.experiments.planning import check
-from ddmx.experiments.schema import Experiment
-from ddmx.experiments.store import Store
+from ddmx.experiments.running.analysis_step import analyse
+from ddmx.experiments.running.executors import make_executor
+from ddmx.experiments.running.scheduler import Work, explain
+from ddmx.experiments.running.store import Store
+from ddmx.experiments.running.units import Key
+from ddmx.experiments.schema.experiment import Experiment
 from ddmx.experiments.study import Study
-from ddmx.experiments.units import Key
-from ddmx.experiments.work import Work, explain
 from ddmx.report.items import Note
 from ddmx.report.page import Block, Report, Section
 

@@ -12,7 +12,7 @@ from ddmx.data.options import TableOptions
 from ddmx.data.reading.assembly import SUBJECT_NAMES
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.strict import Strict
+from ddmx.experiments.schema.declaration import Strict
 
 
 class OutsideTable(Strict):

@@ -9,11 +9,11 @@ from typing import Any
 import xarray as xr
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.console import Console
-from ddmx.experiments.executors import Executor, OtherCodeError
-from ddmx.experiments.folder import FolderError
-from ddmx.experiments.store import Keys, Store
-from ddmx.experiments.units import Key, Unit, convergence_problem, fit_unit
+from ddmx.experiments.output.console import Console
+from ddmx.experiments.output.folder import FolderError
+from ddmx.experiments.running.executors import Executor, OtherCodeError
+from ddmx.experiments.running.store import Keys, Store
+from ddmx.experiments.running.units import Key, Unit, convergence_problem, fit_unit
 
 
 class Work:

@@ -1,0 +1,1 @@
+"""Get the fits and analyses of an experiment done, once."""

@@ -1,0 +1,1 @@
+"""What an experiment declares, and how a declaration is read."""
