@@ -37,7 +37,7 @@ _ORDER = {
 _OPERATORS = ["eq", "ne", "in", "not_in", *_ORDER, "contains", "missing"]
 
 
-class Sieve:
+class RowFilter:
     """The rows still in play, how many have left for each reason, and the cuts on the RT.
 
     It carries on from the record of ``earlier`` trials.
@@ -185,10 +185,10 @@ def select(
     """
     trials = as_trials(trials)
     frame = to_frame(trials)
-    sieve = Sieve(frame["omitted"].to_numpy(), trials)
+    row_filter = RowFilter(frame["omitted"].to_numpy(), trials)
     view = frame.assign(trial=frame.get("trial_number", frame["trial"]))
-    sieve.keep(view, [*_rules(keep or {}), equal])
-    sieve.drop(view, drop or {})
-    sieve.require_rows()
-    selected = from_frame(frame[sieve.kept].drop(columns="trial"), like=trials)
-    return sieve.record(selected)
+    row_filter.keep(view, [*_rules(keep or {}), equal])
+    row_filter.drop(view, drop or {})
+    row_filter.require_rows()
+    selected = from_frame(frame[row_filter.kept].drop(columns="trial"), like=trials)
+    return row_filter.record(selected)

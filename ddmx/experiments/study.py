@@ -14,7 +14,7 @@ from ddmx.experiments.running.units import Key, Unit
 from ddmx.experiments.schema.experiment import Estimator, Experiment
 
 if TYPE_CHECKING:
-    from ddmx.experiments.running.scheduler import Work
+    from ddmx.experiments.running.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Study:
     data_sets: dict[str, xr.Dataset]
     units: dict[Key, Unit]
     fitted: dict[Key, xr.DataTree] = field(default_factory=dict)
-    work: "Work | None" = None
+    work: "Scheduler | None" = None
     combined: dict[tuple[int, ...], tuple[Any, xr.DataTree]] = field(default_factory=dict)
 
     @property

@@ -40,12 +40,14 @@ def _row(design: Space, name: str) -> dict[str, str]:
         fixed = f"fixed at {role:g}" if isinstance(role, float) else "fixed per subject"
         return {"parameter": name, "role": fixed}
     term = design.terms[name]
-    bounded = term.boxed or term.role.bounds or not design.spec.declared[name].domain
+    bounded = term.per_condition or term.role.bounds or not design.spec.declared[name].domain
     return {
         "parameter": name,
         "role": "shared" if term.role.shared else "per subject",
         "formula": term.role.formula if design.spec.columns_of(name) else "",
-        "link": "" if term.boxed and not design.spec.columns_of(name) else term.reported.name,
+        "link": ""
+        if term.per_condition and not design.spec.columns_of(name)
+        else term.reported.name,
         "bounds": "{:.4g} to {:.4g}".format(*term.bounds) if bounded else "",
         "prior": _prior(term) if design.sampled else "",
     }

@@ -16,11 +16,11 @@ from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
-from ddmx.inference.design.mistakes import lone_levels, refuse_outcomes, refuse_slips
-from ddmx.inference.design.scored import Rules, observe
+from ddmx.inference.design.mistakes import lone_levels, refuse_mistakes, refuse_outcomes
+from ddmx.inference.design.scored import Rules, score_trials
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.point import fit_point
-from ddmx.inference.results.tree import Fitted, gather
+from ddmx.inference.results.tree import Estimates, gather
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Workers, count_cores
 
@@ -112,10 +112,10 @@ def build_design(
     """Learn a spec's encoding from the trials to be fitted, refusing what cannot be meant."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    observed = observe(spec, trials, Rules.learn(spec, trials, require), None)
-    refuse_outcomes(spec, observed)
-    design = Design(spec, Encoding.learn(spec, observed, method == "hierarchical"), observed)
-    refuse_slips(design)
+    scored = score_trials(spec, trials, Rules.learn(spec, trials, require), None)
+    refuse_outcomes(spec, scored)
+    design = Design(spec, Encoding.learn(spec, scored, method == "hierarchical"), scored)
+    refuse_mistakes(design)
     if not design.names and method == "hierarchical":
         raise DdmxError("Every parameter is fixed, so there is nothing to sample. Free one.")
     return design
@@ -157,7 +157,7 @@ def _fit_one(
     workers: Workers,
     bin_by: Sequence[str],
     options: Mapping[str, Any],
-) -> Fitted:
+) -> Estimates:
     settings: dict[str, Any] = {}
     if method == "hierarchical":
         from ddmx.inference.estimators.hierarchical.estimator import fit_hierarchical
@@ -170,7 +170,7 @@ def _fit_one(
         "method": method,
         "seed": seed,
         **design.options,
-        "require": design.observed.rules.require,
+        "require": design.scored.rules.require,
         "discrete": design.discrete,
         "varies_with": {name: design.depends_on(name) for name in design.spec.roles},
     }
@@ -186,7 +186,7 @@ def _fit_one(
 def _warn_of_designs(designs: Mapping[str, Design]) -> None:
     names: dict[str, list[str]] = {}
     for name, design in designs.items():
-        if counts := "; ".join(f"{n} {why}" for why, n in design.observed.left_out.items()):
+        if counts := "; ".join(f"{n} {why}" for why, n in design.scored.left_out.items()):
             names.setdefault(counts, []).append(name)
         for factor in lone_levels(design):
             message = (
@@ -198,7 +198,7 @@ def _warn_of_designs(designs: Mapping[str, Design]) -> None:
         warnings.warn(message, FitWarning, stacklevel=3)
 
 
-def _warn(name: str, design: Design, fitted: Fitted) -> None:
+def _warn(name: str, design: Design, fitted: Estimates) -> None:
     for message in fitted.warnings:
         warnings.warn(f"In the fit of {name}, {message}.", FitWarning, stacklevel=4)
     if (failed := ~fitted.variables["converged"]).any():

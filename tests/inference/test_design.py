@@ -84,7 +84,7 @@ def prior_covariance(table, formula):
     """Return the prior covariance of the trials' drifts, in the order of the table's index."""
     trials = ddmx.read_trials(table.assign(row=table.index), quiet=True)
     space = Space(build_design(Spec(v=f"~ {formula}"), trials, "hierarchical", ["row"]), True)
-    term, observed = space.terms["v"], space.observed
+    term, observed = space.terms["v"], space.scored
     _, sd, spread = term.prior_table()
     group, own = term.matrix * sd, term.matrix * spread * ~term.shared
     same = observed.subject[:, None] == observed.subject

@@ -83,10 +83,10 @@ def cross_validate(
 
 def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
     """Return each trial's fold, given designs of the same trials."""
-    subject = designs[0].observed.subject
-    strata = {name: design.observed.frame[name] for design in designs for name in design.discrete}
+    subject = designs[0].scored.subject
+    strata = {name: design.scored.frame[name] for design in designs for name in design.discrete}
     # Under either coding that has a stimulus, this product is its sign.
-    signs = [design.observed.sign * design.observed.flip for design in designs]
+    signs = [design.scored.sign * design.scored.flip for design in designs]
     keys = [subject, *(strata[name] for name in sorted(strata)), *signs]
     stratum = group_rows(keys, len(subject))[0]
     order = np.lexsort((np.random.default_rng(seed).random(len(subject)), stratum))

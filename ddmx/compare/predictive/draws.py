@@ -26,7 +26,7 @@ class PointwiseDraws:
         self.shape, self.coefs = draws.shape[:2], draws.reshape(-1, *draws.shape[2:])
         self.design = self.fitted.design
         self._likelihood = Likelihood.of_trials(self.design)
-        self._per_second = self.design.observed.per_second
+        self._per_second = self.design.scored.per_second
 
     def blocks(self, subjects: Iterable[int]) -> Iterator[tuple[int, int, int]]:
         """Yield each block as its subject and the range of its observations."""
@@ -78,7 +78,7 @@ def to_arviz(
         draw, observation), with the coordinates ``subject_id`` and ``trial_index``.
     """
     pointwise = PointwiseDraws(fits, model)
-    observed, ids = pointwise.design.observed, pointwise.design.subjects
+    observed, ids = pointwise.design.scored, pointwise.design.subjects
     wanted = list(ids if subjects is None else subjects)
     for subject in wanted:
         if subject not in ids:

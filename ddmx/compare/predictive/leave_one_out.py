@@ -90,7 +90,7 @@ def _score(fits: xr.DataTree, model: str, smooth: bool, threads: int) -> xr.Data
         raise DdmxError(f"{model} has {draws} draws, but this needs {_LEAST_DRAWS}. Sample more.")
     r_eff = relative_efficiency(fits, model)
     names = ["elpd_trial", "p_trial", *["pareto_k"] * smooth]
-    results = np.empty((len(names), len(design.observed.frame)))
+    results = np.empty((len(names), len(design.scored.frame)))
 
     def run(block: tuple[int, int, int]) -> None:
         rows, loglik = pointwise.evaluate(*block)

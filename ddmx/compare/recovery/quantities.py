@@ -7,7 +7,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.data.conditions import combinations, positions
-from ddmx.inference.design.condition_values import Natural
+from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import conditions_of, detail
 
@@ -39,7 +39,7 @@ def _levels(
     source: FittedModel, coefs: Floats, refit: xr.DataTree
 ) -> Iterator[tuple[str, str, Floats]]:
     """Yield each parameter at each of its levels, and the shift if there are two levels."""
-    design, natural = source.design, Natural(source.design)
+    design, natural = source.design, ConditionValues(source.design)
     truth = natural(coefs, np.arange(len(coefs)))
     root = refit.to_dataset(inherit=False).isel(model=0)
     place = positions(design.conditions, conditions_of(refit))

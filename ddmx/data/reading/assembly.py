@@ -23,7 +23,7 @@ from ddmx.data.columns import (
     tidy,
 )
 from ddmx.data.cutoffs import Cut
-from ddmx.data.filters import Sieve, split_rules
+from ddmx.data.filters import RowFilter, split_rules
 from ddmx.data.history import lag_columns, lag_names
 from ddmx.data.levels import Levels, as_levels, is_factor
 from ddmx.data.options import ReadOptions
@@ -82,8 +82,8 @@ class Assembly:
         one = pd.Series("1", index=self.frame.index)
         self.subject = as_text(self.raw["subject"]) if "subject" in self.raw else one
         self.raw["response"] = self._responses()
-        self.sieve = Sieve(self.raw["response"].isna().to_numpy(), earlier)
-        self.sieve.counts.update(table.skipped)
+        self.row_filter = RowFilter(self.raw["response"].isna().to_numpy(), earlier)
+        self.row_filter.counts.update(table.skipped)
         self._follow_rt()
 
     def run(self) -> xr.Dataset:
@@ -92,14 +92,14 @@ class Assembly:
         view = self.frame.assign(**{**self.raw, self.sources["rt"]: self.rt, "rt": self.rt})
         view.attrs |= {role: self.sources.get(role) for role in ("rt", "response")}
         self._remove_other_rows(view)
-        trial_rows = self.sieve.kept
+        trial_rows = self.row_filter.kept
         # Filters on columns that do not exist yet, such as history, wait until they do.
         keep, keep_later = split_rules(options.keep, view, whole=False)
         drop, drop_later = split_rules(options.drop, view, whole=True)
-        self.sieve.keep(view, keep)
-        self.sieve.drop(view, drop)
+        self.row_filter.keep(view, keep)
+        self.row_filter.drop(view, drop)
         self._remove_incomplete()
-        self.sieve.require_rows()
+        self.row_filter.require_rows()
         coded, mappings = self._code(trial_rows)
         names = self._other_names(coded)
         frame = pd.DataFrame(
@@ -110,17 +110,17 @@ class Assembly:
         signed = self._code_carriers(frame, mappings, trial_rows, copied)
         lagged = self._history(frame, trial_rows)
         view = view.assign(**{name: frame[name] for name in frame if name not in view} | lagged)
-        self.sieve.keep(view, keep_later)
-        self.sieve.drop(view, drop_later)
-        self.sieve.require_rows()
+        self.row_filter.keep(view, keep_later)
+        self.row_filter.drop(view, drop_later)
+        self.row_filter.require_rows()
         frame = frame.assign(**lagged)
-        frame = frame if self.sieve.kept.all() else frame[self.sieve.kept]
+        frame = frame if self.row_filter.kept.all() else frame[self.row_filter.kept]
         levels = self._levels(frame, names, copied)
         frame = with_levels(frame, levels, copied, self.table.locate, options.decimal)
         frame = self._retyped(frame.reset_index(drop=True))
         self.notes += _cautions(frame.drop(columns=list(lagged)))
         return record(
-            self.sieve.record(from_frame(frame, like=self.earlier)),
+            self.row_filter.record(from_frame(frame, like=self.earlier)),
             response_mapping=mappings["response"],
             column_codes=signed,
             reading=self._reading(),
@@ -140,7 +140,7 @@ class Assembly:
 
     def _follow_rt(self) -> None:
         """Find the columns that recodes tie to the RT, and void earlier cuts on another RT."""
-        cutoffs, name = self.sieve.cutoffs, self.sources["rt"]
+        cutoffs, name = self.row_filter.cutoffs, self.sources["rt"]
         cutoffs.tied = tied_columns(self.frame, self.options.recode, [name, *cutoffs.tied])
         cutoffs.tied.remove(name)
         if name != "rt" or self.options.rt_unit == "ms" or find_column(self.options.recode, "rt"):
@@ -186,39 +186,41 @@ class Assembly:
         return self.raw["response"]
 
     def _remove_other_rows(self, view: pd.DataFrame) -> None:
-        sieve, own = self.sieve, self.frame.drop(columns=list(self.table.from_paths))
+        row_filter, own = self.row_filter, self.frame.drop(columns=list(self.table.from_paths))
         filled, wide = own.notna().to_numpy().sum(axis=1), own.shape[1] > 2
-        sieve.remove((filled == 0) & wide, "empty row")
+        row_filter.remove((filled == 0) & wide, "empty row")
         if self.table.files and not is_numeric(first := own.iloc[:, 0]):
-            sieve.remove(first.str.startswith("#") & self.rt.isna(), "comment")
+            row_filter.remove(first.str.startswith("#") & self.rt.isna(), "comment")
         header = self.raw["rt"]
         if not is_numeric(header):
-            sieve.remove(header == header.name, "repeated header")
-        sieve.keep(view, self.options.trial_rows, "not a trial, ")
+            row_filter.remove(header == header.name, "repeated header")
+        row_filter.keep(view, self.options.trial_rows, "not a trial, ")
         blank = self.raw["response"].isna() & self.rt.isna()
         if "stimulus" in self.raw:
-            sieve.remove(blank & self.raw["stimulus"].isna(), "no stimulus, response or RT")
-        sieve.remove(self.subject.isna(), "no subject")
+            row_filter.remove(blank & self.raw["stimulus"].isna(), "no stimulus, response or RT")
+        row_filter.remove(self.subject.isna(), "no subject")
         if wide and self.table.files and not is_numeric(first):
             alone = blank & (filled == 1) & first.notna()
             if alone.any():
-                sieve.remove(alone & ~first.isin(first[filled > 1].unique()), "a line of text")
+                row_filter.remove(alone & ~first.isin(first[filled > 1].unique()), "a line of text")
 
     def _remove_incomplete(self) -> None:
-        sieve, response = self.sieve, self.raw["response"]
+        row_filter, response = self.row_filter, self.raw["response"]
         if self.options.negative_rt == "drop":
-            sieve.remove((self.rt <= 0) & response.notna(), "RT of zero or less")
-        sieve.remove(response.notna() & self.raw["rt"].isna(), "a response without an RT")
+            row_filter.remove((self.rt <= 0) & response.notna(), "RT of zero or less")
+        row_filter.remove(response.notna() & self.raw["rt"].isna(), "a response without an RT")
         if self.options.unanswered == "drop":
-            sieve.remove_by_outcome(response.isna(), "no response")
-            sieve.dropped_unanswered = True  # also if the file itself already lacks them
+            row_filter.remove_by_outcome(response.isna(), "no response")
+            row_filter.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
-            core_columns.refuse(response, sieve.kept & response.isna(), self.table.locate, problem)
+            core_columns.refuse(
+                response, row_filter.kept & response.isna(), self.table.locate, problem
+            )
 
     def _code(self, trial_rows: Bools) -> tuple[dict[str, pd.Series], dict[str, Sides]]:
         """Return the columns with a role, and the mappings of the response and the stimulus."""
-        kept, locate, options = self.sieve.kept, self.table.locate, self.options
+        kept, locate, options = self.row_filter.kept, self.table.locate, self.options
         answered = self.raw["response"].notna()
         rows = kept & answered.to_numpy()
         if not rows.any():
@@ -251,14 +253,14 @@ class Assembly:
     def _signs(self, column: pd.Series, mapping: Sides, problem: str) -> pd.Series:
         """Code a column, refusing a kept cell that the mapping does not cover."""
         signs = codes.apply_codes(column, mapping, self.options.decimal)
-        wrong = self.sieve.kept & column.notna() & signs.isna()
+        wrong = self.row_filter.kept & column.notna() & signs.isna()
         core_columns.refuse(column, wrong, self.table.locate, problem)
         return signs
 
     def _stimulus_codes(self, responses: Sides, trial_rows: Bools) -> Sides | None:
         if "stimulus" in self.decided.mappings:
             return self.decided.mappings["stimulus"]
-        column, kept = self.raw["stimulus"], self.sieve.kept
+        column, kept = self.raw["stimulus"], self.row_filter.kept
         mapping = stimulus_codes(column, kept, trial_rows, responses, self.options)
         if mapping is None:
             stray = stray_text(column.where(kept), self.options.decimal)
@@ -297,7 +299,7 @@ class Assembly:
             if declared:
                 raise DdmxError(f"There is no signed stimulus to code {name!r} like. Name one.")
             return None
-        for judged in (rows, self.sieve.kept):
+        for judged in (rows, self.row_filter.kept):
             mapping = coded_columns.carried_codes(column[judged], frame[role][rows], given)
             if mapping is not None:
                 break
@@ -360,7 +362,7 @@ class Assembly:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
         frame["subject"] = core_columns.code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
-        for name in frame.select_dtypes("str") if self.sieve.counts else ():
+        for name in frame.select_dtypes("str") if self.row_filter.counts else ():
             if fold(name) not in ids and name not in self.table.verbatim:
                 frame[name] = tidy(frame[name], self.options.decimal)
         return frame

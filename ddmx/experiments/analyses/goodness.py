@@ -176,7 +176,7 @@ def fit_and_prediction(
 
     fit = study.fits(*key)
     fitted = FittedModel.of(fit)
-    design, trials, observed = fitted.design, fitted.trials, fitted.design.observed
+    design, trials, observed = fitted.design, fitted.trials, fitted.design.scored
     used = fitted.on_trials(fitted.estimated[observed.subject]) == 1
     graded = "stimulus" in by and not keep_strength
     graded = graded and len(np.unique(trials["stimulus"].values[used.values])) > MOST_CONDITIONS / 2

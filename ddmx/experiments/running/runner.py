@@ -20,7 +20,7 @@ from ddmx.experiments.output.folder import Folder, FolderError, open_folder
 from ddmx.experiments.planning import check
 from ddmx.experiments.running.analysis_step import analyse
 from ddmx.experiments.running.executors import make_executor
-from ddmx.experiments.running.scheduler import Work, explain
+from ddmx.experiments.running.scheduler import Scheduler, explain
 from ddmx.experiments.running.store import Store
 from ddmx.experiments.running.units import Key
 from ddmx.experiments.schema.experiment import Experiment
@@ -98,7 +98,7 @@ def run(
         for name in (REPORT, RESULTS):
             if folder.is_foreign(name):
                 raise FolderError(folder.refusal(name))
-        work = Work(Store(folder), executor, console, study.seed)
+        work = Scheduler(Store(folder), executor, console, study.seed)
         outcome = _Run(replace(study, work=work), work, folder, console).complete(skipped)
     if out:
         console.say(f"\nWrote {outcome.report}")
@@ -108,7 +108,7 @@ def run(
 
 
 class _Run:
-    def __init__(self, study: Study, work: Work, folder: Folder, console: Console) -> None:
+    def __init__(self, study: Study, work: Scheduler, folder: Folder, console: Console) -> None:
         self.study, self.work, self.folder, self.console = study, work, folder, console
         self.outputs = Outputs(folder, console, study.experiment.figure_formats)
         self.problems: list[str] = []

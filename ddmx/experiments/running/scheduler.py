@@ -16,7 +16,7 @@ from ddmx.experiments.running.store import Keys, Store
 from ddmx.experiments.running.units import Key, Unit, convergence_problem, fit_unit
 
 
-class Work:
+class Scheduler:
     """The fits of one run, what went wrong with any of them, and its parallel `map`."""
 
     def __init__(self, store: Store, executor: Executor, console: Console, seed: int) -> None:

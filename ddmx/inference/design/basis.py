@@ -23,7 +23,7 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design.scored import Observed
+from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.formulas.expressions import Categories
 from ddmx.inference.formulas.formula import Formula, Variables, columns_of
 
@@ -113,12 +113,12 @@ def build_basis(
     formula: Formula,
     variables: Variables,
     project: Projection,
-    observed: Observed,
+    scored: ScoredTrials,
     within: bool,
     means: bool,
 ) -> Basis:
     """Return the basis of a formula, perhaps ``within`` subjects and with their ``means``."""
-    splitter = _Splitter(formula, variables, observed, within)
+    splitter = _Splitter(formula, variables, scored, within)
     blocks = [block for block in splitter.blocks() if block.unit.size]
     parts: list[tuple] = []
     for block in blocks:
@@ -127,7 +127,7 @@ def build_basis(
             columns = _product(block.covariates, block.modifiers)
             parts.append((block, False, columns, plain[None], plain, 0 * plain))
             continue
-        offsets = block.offsets[observed.subject]
+        offsets = block.offsets[scored.subject]
         shift = np.einsum("pq,sj->spjq", project(block.modifiers), block.offsets)
         shift = shift.reshape(len(shift), *plain.shape)
         columns = _product(block.covariates - offsets, block.modifiers)
@@ -161,10 +161,10 @@ def _join(parts: list[tuple], baseline: int) -> Basis:
 
 class _Splitter:
     def __init__(
-        self, formula: Formula, variables: Variables, observed: Observed, within: bool
+        self, formula: Formula, variables: Variables, scored: ScoredTrials, within: bool
     ) -> None:
-        self.syntax, self.observed = formula.syntax, observed
-        self.ones = np.ones((len(observed.subject), 1))
+        self.syntax, self.scored = formula.syntax, scored
+        self.ones = np.ones((len(scored.subject), 1))
         self.codes: dict[str, Ints] = {}
         self.numbers: dict[str, Floats] = {}
         for name, value in variables.items():
@@ -196,7 +196,7 @@ class _Splitter:
                 yield self._block(key)
 
     def _varies(self, name: str) -> bool:
-        same_subject = np.diff(self.observed.subject) == 0
+        same_subject = np.diff(self.scored.subject) == 0
         return bool((np.diff(self.numbers[name], axis=0).any(axis=1) & same_subject).any())
 
     def _take_pairs_as_factors(self) -> None:
@@ -254,15 +254,15 @@ class _Splitter:
     ) -> tuple[Floats, Floats, Floats]:
         """Return a product freed of the lower ones, its subjects' means, and its units."""
         products = [self._all([self.numbers[n] for n in one]) for one in (*lower, names) if one]
-        columns, count = np.hstack(products or [self.ones]), len(self.observed.subjects)
+        columns, count = np.hstack(products or [self.ones]), len(self.scored.subjects)
         size, means = np.sqrt((columns**2).mean(axis=0)), np.zeros((count, columns.shape[1]))
         if () in lower:
             columns = columns - columns.mean(axis=0)
             if by_subject:
-                trials = np.maximum(self.observed.total(self.ones[:, 0]), 1)
-                means = np.column_stack([self.observed.total(x) / trials for x in columns.T])
+                trials = np.maximum(self.scored.total(self.ones[:, 0]), 1)
+                means = np.column_stack([self.scored.total(x) / trials for x in columns.T])
         own = (products or [self.ones])[-1].shape[1]
-        weights = _orthonormal(columns - means[self.observed.subject], size)[:, -own:]
+        weights = _orthonormal(columns - means[self.scored.subject], size)[:, -own:]
         unit = np.diag(weights[-own:])
         weights, offsets = weights[:, unit > 0], means @ weights[:, unit > 0]
         return columns @ weights, offsets * (np.abs(offsets).max() > 1e-8), unit[unit > 0]

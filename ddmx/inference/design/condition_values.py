@@ -15,7 +15,7 @@ from ddmx.inference.spec import Free
 from ddmx.limits import check_limit
 
 
-class Natural:
+class ConditionValues:
     """Maps coefficients to values by (parameter, problem, condition), with no stimulus sign.
 
     In every condition, a covariate is held at its mean over all of the subject's trials, or with
@@ -42,7 +42,7 @@ class Natural:
         if isinstance(role, Free) and (pooled or role.shared):
             columns = [column for column in columns if self.is_between(column)]
         present = self.visited(columns) & self.design.usable[:, None]
-        if name in self.design.terms and name in self.rows and not self.design.observed.sign.all():
+        if name in self.design.terms and name in self.rows and not self.design.scored.sign.all():
             present &= determined(self.design.evidence(name), self.rows[name]).reshape(self.shape)
         return present
 
@@ -54,7 +54,7 @@ class Natural:
         """Return whether each subject has trials at each condition's level of some columns."""
         level, example = self.levels(columns)
         seen = np.zeros((self.shape[0], len(example)), dtype=bool)
-        seen[self.design.observed.subject, level[self.design.condition]] = True
+        seen[self.design.scored.subject, level[self.design.condition]] = True
         return seen[:, level]
 
     def is_between(self, column: str) -> bool:
@@ -71,7 +71,7 @@ class Natural:
         trial[of_trial] = np.arange(len(of_trial))
         if name in design.given:
             rows = np.tile(design.given[name][trial], (self.shape[0], 1))
-            rows[design.observed.subject, of_trial] = design.given[name]
+            rows[design.scored.subject, of_trial] = design.given[name]
             return rows[:, level]
         term, recipe = design.terms[name], design.encoding.recipes[name]
         if recipe.formula is None or not design.covariates_of(name):
@@ -84,7 +84,7 @@ class Natural:
         """Return an expression for each subject at the levels of each of some trials."""
         if isinstance(value, Categories):
             return value._replace(data=value.data[np.tile(trial, self.shape[0])])
-        frame, used = self.design.observed.frame, formula.syntax.expressions[name].columns
+        frame, used = self.design.scored.frame, formula.syntax.expressions[name].columns
         discrete = [column for column in used if column in self.design.discrete]
         if len(discrete) == len(used):
             return with_columns(value, np.tile(columns_of(value)[trial], (self.shape[0], 1)))
@@ -96,6 +96,6 @@ class Natural:
 
     def _mean(self, value: Any) -> Floats:
         columns, count = columns_of(value), self.design.n_trials[:, None]
-        sums = np.column_stack([self.design.observed.total(column) for column in columns.T])
+        sums = np.column_stack([self.design.scored.total(column) for column in columns.T])
         own = (count > 0) & (not self.group)
         return np.where(own, sums / np.maximum(count, 1), columns.mean(axis=0))

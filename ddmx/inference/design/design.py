@@ -13,7 +13,7 @@ from ddmx.errors import DdmxError
 from ddmx.inference.design import layout as kernels
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.layout import Layout
-from ddmx.inference.design.scored import Observed
+from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.design.terms import Term
 from ddmx.inference.formulas.links import Link
 from ddmx.inference.spec import Given, Spec
@@ -24,12 +24,12 @@ class Design:
 
     start_wall = kernels.NO_WALL
 
-    def __init__(self, spec: Spec, encoding: Encoding, observed: Observed) -> None:
-        self.spec, self.encoding, self.observed = spec, encoding, observed
-        self.subjects, self.discrete = observed.subjects, encoding.discrete
-        self.n_trials = np.bincount(observed.subject, minlength=len(self.subjects))
-        self.condition, self.conditions = combinations(observed.frame, self.discrete)
-        self.terms = {name: Term.of(recipe, observed) for name, recipe in encoding.recipes.items()}
+    def __init__(self, spec: Spec, encoding: Encoding, scored: ScoredTrials) -> None:
+        self.spec, self.encoding, self.scored = spec, encoding, scored
+        self.subjects, self.discrete = scored.subjects, encoding.discrete
+        self.n_trials = np.bincount(scored.subject, minlength=len(self.subjects))
+        self.condition, self.conditions = combinations(scored.frame, self.discrete)
+        self.terms = {name: Term.of(recipe, scored) for name, recipe in encoding.recipes.items()}
         self.given = {
             name: self._look_up(name, role)
             for name, role in spec.roles.items()
@@ -38,7 +38,7 @@ class Design:
 
     def take(self, rows: Bools) -> "Design":
         """Return the design of some of these trials."""
-        return Design(self.spec, self.encoding, self.observed.take(rows))
+        return Design(self.spec, self.encoding, self.scored.take(rows))
 
     @property
     def names(self) -> list[str]:
@@ -54,21 +54,21 @@ class Design:
     @property
     def windows(self) -> Floats:
         """Each subject's lapse window."""
-        windows = np.full(len(self.subjects), self.observed.window.min())
-        windows[self.observed.subject] = self.observed.window
+        windows = np.full(len(self.subjects), self.scored.window.min())
+        windows[self.scored.subject] = self.scored.window
         return windows
 
     @property
     def options(self) -> dict[str, Any]:
         """The spec's options as resolved for these trials, and the trials left out by reason."""
-        rules, windows = self.observed.rules, np.unique(self.windows).tolist()
+        rules, windows = self.scored.rules, np.unique(self.windows).tolist()
         return {
             "coding": rules.coding,
             "outlier_window": windows[0] if len(windows) == 1 else [windows[0], windows[-1]],
             "rt_resolution": rules.resolution,
             "rt_range": rules.rt_range and list(rules.rt_range),
             "deadline": self.spec.deadline,
-            "left_out": self.observed.left_out,
+            "left_out": self.scored.left_out,
         }
 
     def span(self, parameter: str) -> slice:
@@ -85,15 +85,15 @@ class Design:
         """Which subjects have trials, and a value for every given parameter."""
         usable = self.n_trials > 0
         for values in self.given.values():
-            usable[self.observed.subject[np.isnan(values)]] = False
+            usable[self.scored.subject[np.isnan(values)]] = False
         return usable
 
     def evidence(self, name: str) -> Floats:
         """Return a term's matrix, with zeros where a stimulus of 0 cancels the parameter."""
         matrix = self.terms[name].matrix
-        matrix = np.ones((len(self.observed.sign), 1)) if matrix is None else matrix
-        silent = self.spec.declared[name].signed and not self.observed.sign.all()
-        return matrix * np.abs(self.observed.sign[:, None]) if silent else matrix
+        matrix = np.ones((len(self.scored.sign), 1)) if matrix is None else matrix
+        silent = self.spec.declared[name].signed and not self.scored.sign.all()
+        return matrix * np.abs(self.scored.sign[:, None]) if silent else matrix
 
     def depends_on(self, parameter: str) -> list[str]:
         """Return the discrete columns along which a parameter's value can vary."""
@@ -108,16 +108,16 @@ class Design:
 
     def group(self, extra: Sequence[np.ndarray | pd.Series] = ()) -> tuple[Ints, Ints]:
         """Return each trial's cell, and one trial of each cell. Cells are ordered by subject."""
-        observed = self.observed
-        covariates = [observed.frame[c] for c in self.spec.columns if c not in self.discrete]
-        keys = [observed.subject, self.condition, observed.sign, *covariates, *extra]
-        return group_rows(keys, len(observed.frame))
+        scored = self.scored
+        covariates = [scored.frame[c] for c in self.spec.columns if c not in self.discrete]
+        keys = [scored.subject, self.condition, scored.sign, *covariates, *extra]
+        return group_rows(keys, len(scored.frame))
 
     def layout(self, trial: Ints, begin: Ints | None = None, end: Ints | None = None) -> Layout:
         """Return the layout of cells that have the parameters of the given trials."""
         rows = {name: values[trial, None] for name, values in self.given.items()}
         rows |= {n: t.matrix[trial] for n, t in self.terms.items() if t.matrix is not None}
-        subject, sign = self.observed.subject[trial], self.observed.sign[trial]
+        subject, sign = self.scored.subject[trial], self.scored.sign[trial]
         return self.assemble(rows, subject, sign, begin, end)
 
     def assemble(
@@ -157,7 +157,7 @@ class Design:
         )
 
     def _look_up(self, name: str, role: Given) -> Floats:
-        table, frame = pd.DataFrame(role.table), self.observed.frame
+        table, frame = pd.DataFrame(role.table), self.scored.frame
         keys = table.drop(columns="value").set_axis(role.keys, axis="columns")
         if keys.duplicated().any():
             raise DdmxError(f"The given values of {name} list a subject and condition twice.")

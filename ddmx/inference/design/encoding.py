@@ -16,7 +16,7 @@ from ddmx.errors import DdmxError
 from ddmx.inference.design import layout
 from ddmx.inference.design.ranges import Range, allowed, choose_link
 from ddmx.inference.design.rank import independent
-from ddmx.inference.design.scored import Observed, Rules
+from ddmx.inference.design.scored import Rules, ScoredTrials
 from ddmx.inference.formulas.formula import Formula, Variables, read_formula
 from ddmx.inference.formulas.links import LOGIT, NAMES, Link
 from ddmx.inference.spec import Free, Given, Spec
@@ -58,16 +58,16 @@ class Encoding:
     model: dict[str, Any] | None
 
     @classmethod
-    def learn(cls, spec: Spec, observed: Observed, sampled: bool) -> "Encoding":
+    def learn(cls, spec: Spec, scored: ScoredTrials, sampled: bool) -> "Encoding":
         free = [name for name, role in spec.roles.items() if isinstance(role, Free)]
-        recipes = {name: _recipe(spec, name, observed.frame, sampled) for name in free}
+        recipes = {name: _recipe(spec, name, scored.frame, sampled) for name in free}
         count = sum(len(recipe.names) for recipe in recipes.values())
         check_limit("coefficients per subject", count, "Simplify the formulas.")
         discrete, coupling = (
-            _discrete(spec, observed.frame),
-            _coupling(spec, recipes, observed.frame),
+            _discrete(spec, scored.frame),
+            _coupling(spec, recipes, scored.frame),
         )
-        return cls(observed.rules, recipes, discrete, coupling, signature(spec.model))
+        return cls(scored.rules, recipes, discrete, coupling, signature(spec.model))
 
     def to_json(self) -> str:
         plain = asdict(self)

@@ -7,7 +7,7 @@ from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.rank import determined
-from ddmx.inference.design.scored import UNANSWERED, Observed
+from ddmx.inference.design.scored import UNANSWERED, ScoredTrials
 from ddmx.inference.formulas.expressions import Categories
 from ddmx.inference.formulas.formula import columns_of
 from ddmx.inference.spec import Spec
@@ -17,7 +17,7 @@ _NO_ACCIDENT = 30
 """Two columns that agree on this many trials do not do so by chance."""
 
 
-def refuse_outcomes(spec: Spec, observed: Observed) -> None:
+def refuse_outcomes(spec: Spec, scored: ScoredTrials) -> None:
     """Refuse a formula that uses what the model is to predict."""
     for column in spec.columns:
         if column == "subject":
@@ -29,7 +29,7 @@ def refuse_outcomes(spec: Spec, observed: Observed) -> None:
                 f"A parameter cannot depend on {column}, which the model is to predict. For the "
                 "previous trial's, read with history=True."
             )
-        if not spec.allow_outcome and (outcome := _restates(observed.frame[column], observed)):
+        if not spec.allow_outcome and (outcome := _restates(scored.frame[column], scored)):
             raise DdmxError(
                 f"Column {column!r} restates each trial's {outcome}, which the model is to "
                 "predict, so no parameter can depend on it. Use a column that was fixed "
@@ -37,11 +37,11 @@ def refuse_outcomes(spec: Spec, observed: Observed) -> None:
             )
 
 
-def refuse_slips(design: Design) -> None:
+def refuse_mistakes(design: Design) -> None:
     """Refuse a stimulus that acts twice or not at all, and time-outs that would be ignored."""
-    spec, observed = design.spec, design.observed
+    spec, scored = design.spec, design.scored
     signed = [name for name, parameter in spec.declared.items() if parameter.signed]
-    if observed.rules.coding == "stimulus" and not signed and "stimulus" not in spec.columns:
+    if scored.rules.coding == "stimulus" and not signed and "stimulus" not in spec.columns:
         raise DdmxError(
             f"Model {spec.model.name!r} has no signed parameter, so the stimulus would not act on "
             "it. Declare its drift with signed=True, or use coding='accuracy' or 'response'."
@@ -49,27 +49,27 @@ def refuse_slips(design: Design) -> None:
     for name in signed:
         if name in design.terms and (term := _signed_term(design, name)):
             raise DdmxError(
-                f"Under coding={observed.rules.coding!r}, {name} already follows the sign of the "
+                f"Under coding={scored.rules.coding!r}, {name} already follows the sign of the "
                 f"stimulus, and {term} has that sign too. Write abs({term}) for its strength, or "
                 "use coding='response'."
             )
-    unanswered, kept = observed.left_out.get(UNANSWERED, 0), observed.rules.rt_range
-    share = unanswered / (unanswered + len(observed.time))
+    unanswered, kept = scored.left_out.get(UNANSWERED, 0), scored.rules.rt_range
+    share = unanswered / (unanswered + len(scored.time))
     # An upper cut-off that the RTs reach accounts for the trials that went on beyond it.
-    if share > _MANY_UNANSWERED and not (kept and kept[1] < 1.25 * observed.time.max()):
+    if share > _MANY_UNANSWERED and not (kept and kept[1] < 1.25 * scored.time.max()):
         raise DdmxError(
             f"{share:.0%} of the trials are unanswered, and leaving out slow trials biases every "
             "estimate. If they timed out, give the Spec that time as `deadline`; the slowest "
-            f"answer took {observed.time.max():.3g} s. If they were lost for another reason, read "
+            f"answer took {scored.time.max():.3g} s. If they were lost for another reason, read "
             "the trials with unanswered='drop'."
         )
 
 
-def accuracy_as_response(observed: Observed) -> str:
+def accuracy_as_response(scored: ScoredTrials) -> str:
     """Say so if one response prevails whatever the stimulus, as 'correct' would."""
-    stimulus, answered = observed.sign * observed.flip, observed.side != 0
-    sides = [(observed.side * observed.flip)[answered & (stimulus == s)] for s in (-1, 1)]
-    if observed.rules.coding == "response" or min(map(len, sides)) < _NO_ACCIDENT:
+    stimulus, answered = scored.sign * scored.flip, scored.side != 0
+    sides = [(scored.side * scored.flip)[answered & (stimulus == s)] for s in (-1, 1)]
+    if scored.rules.coding == "response" or min(map(len, sides)) < _NO_ACCIDENT:
         return ""
     low, high = sorted((side.mean() for side in sides), key=abs)
     prevails = low * high > 0 and abs(low) > max(0.2, 3 / np.sqrt(min(map(len, sides))))
@@ -87,14 +87,14 @@ def lone_levels(design: Design) -> list[str]:
     return [name for one in formulas for name, levels in one.levels.items() if len(levels) == 1]
 
 
-def _restates(column: pd.Series, observed: Observed) -> str:
-    answered = observed.side != 0
+def _restates(column: pd.Series, scored: ScoredTrials) -> str:
+    answered = scored.side != 0
     if answered.sum() < _NO_ACCIDENT:
         return ""
     codes, levels = pd.factorize(column[answered], sort=True)
-    response = (observed.side * observed.flip)[answered]
+    response = (scored.side * scored.flip)[answered]
     if len(levels) == 2:
-        stimulus = (observed.sign * observed.flip)[answered]
+        stimulus = (scored.sign * scored.flip)[answered]
         # Where no one errs, the stimulus itself agrees with the response.
         if _same(codes, response) and not _same(codes, stimulus):
             return "response"
@@ -102,7 +102,7 @@ def _restates(column: pd.Series, observed: Observed) -> str:
         return "accuracy" if _same(codes[known], (response * stimulus)[known]) else ""
     if column.dtype.kind not in "iuf" or len(levels) < _NO_ACCIDENT:
         return ""
-    steps = np.diff(codes[np.lexsort((codes, observed.time[answered]))])
+    steps = np.diff(codes[np.lexsort((codes, scored.time[answered]))])
     return "RT" if (steps >= 0).all() else ""
 
 
@@ -114,7 +114,7 @@ def _same(codes: np.ndarray, signs: Floats) -> bool:
 def _signed_term(design: Design, name: str) -> str:
     """Return a term that has the stimulus's sign, unless its size is in the formula as well."""
     term, formula = design.terms[name], design.encoding.recipes[name].formula
-    stimulus = design.observed.sign * design.observed.flip
+    stimulus = design.scored.sign * design.scored.flip
     if formula is None or term.matrix is None or np.ptp(stimulus) < 2:
         return ""
     for product in formula.syntax.terms:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.design.scored import Observed
+from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.formulas.links import ABS, IDENTITY, LOG, LOGIT, SQUARE, Link
 from ddmx.inference.spec import Free, Spec
 
@@ -28,10 +28,10 @@ class Ranges(NamedTuple):
     typical: Range
 
 
-def time_scales(observed: Observed) -> Floats:
+def time_scales(scored: ScoredTrials) -> Floats:
     """Return how many times slower each subject is than those that declared ranges suit."""
-    medians = pd.Series(observed.time).groupby(observed.subject).median()
-    medians = medians.reindex(range(len(observed.subjects))).to_numpy()
+    medians = pd.Series(scored.time).groupby(scored.subject).median()
+    medians = medians.reindex(range(len(scored.subjects))).to_numpy()
     return medians / np.clip(medians, *_USUAL_MEDIANS)
 
 

@@ -80,7 +80,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Observed:
+class ScoredTrials:
     """The trials that enter a likelihood, subject by subject.
 
     Each array has a value per row of ``frame``. ``position`` is the trial's place in its Dataset.
@@ -102,7 +102,7 @@ class Observed:
     window: Floats
     left_out: dict[str, int]
 
-    def take(self, rows: Bools) -> "Observed":
+    def take(self, rows: Bools) -> "ScoredTrials":
         """Return some of these trials."""
         arrays: Any = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, frame=self.frame[rows].reset_index(drop=True), **arrays)
@@ -166,7 +166,9 @@ class Observed:
         return digest.hexdigest()
 
 
-def observe(spec: Spec, trials: xr.Dataset, rules: Rules, windows: Floats | None) -> Observed:
+def score_trials(
+    spec: Spec, trials: xr.Dataset, rules: Rules, windows: Floats | None
+) -> ScoredTrials:
     """Apply the rules to some trials. Without ``windows``, each subject's is found from theirs."""
     frame, position, left_out = _scored(spec, trials, rules)
     deadline, rt = _deadline(spec, frame), frame["rt"].to_numpy()
@@ -182,7 +184,7 @@ def observe(spec: Spec, trials: xr.Dataset, rules: Rules, windows: Floats | None
             # A lapse must be able to outlast the deadline, or none could explain an omission.
             reach = np.where(answered, time * (time <= _STRAY * median), 2 * time)
             np.maximum.at(windows, subject, reach)
-    return Observed(
+    return ScoredTrials(
         rules=rules,
         frame=frame,
         subjects=subjects,

@@ -14,7 +14,7 @@ from ddmx.inference.design.encoding import has_a_value_per_cell
 from ddmx.inference.design.layout import NO_WALL, Wall
 from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
 from ddmx.inference.design.rank import determined, independent
-from ddmx.inference.design.scored import Observed
+from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.design.terms import Term
 from ddmx.inference.formulas.links import IDENTITY, Link
 from ddmx.inference.priors import Prior
@@ -29,9 +29,9 @@ _HARD_WALL, _SOFT_WALL = 3e-5, 2e-2
 class Coordinates(Term):
     """A free parameter in the coordinates of a `Basis`.
 
-    ``estimable`` says for each subject which coordinates their trials determine. ``boxed`` ones are
-    a value for each condition, which the optimiser holds within ``bounds``; their ``link`` suits
-    the search, and ``reported`` is that of the coefficients.
+    ``estimable`` says for each subject which coordinates their trials determine. If they are
+    ``per_condition``, each is a value that the optimiser holds within ``bounds``; their ``link``
+    then suits the search, and ``reported`` is that of the coefficients.
     """
 
     role: Free
@@ -39,7 +39,7 @@ class Coordinates(Term):
     estimable: Bools
     bounds: Range
     typical: Range
-    boxed: bool
+    per_condition: bool
     reported: Link
 
     @property
@@ -50,7 +50,7 @@ class Coordinates(Term):
     def shared(self) -> Bools:
         """Which coordinates all subjects have in common, between-subject effects included."""
         block = self.basis.block
-        if self.boxed and not self.role.shared:
+        if self.per_condition and not self.role.shared:
             return np.zeros(len(block), dtype=bool)
         return self.role.shared | (np.bincount(block, self.estimable.any(axis=0)) == 0)[block]
 
@@ -63,7 +63,7 @@ class Coordinates(Term):
     def wide(self) -> Floats:
         """Twice the typical range on the link scale, or the whole of bounds that the user set."""
         low, high = self.usual
-        margin = (high - low) * (10 if self.boxed and self.role.bounds else 0.5)
+        margin = (high - low) * (10 if self.per_condition and self.role.bounds else 0.5)
         limits = self.link.coefficient(self.bounds)
         return np.clip(
             [low - margin, high + margin], *(limits + 0.01 * np.ptp(limits) * np.array([1, -1]))
@@ -88,7 +88,7 @@ class Coordinates(Term):
 
     def box(self) -> Floats:
         """Return rows with each coordinate's lower and upper limit in a search."""
-        if self.boxed:
+        if self.per_condition:
             low, high = self.link.coefficient(self.bounds)
             low = -high if self.link.even else low
         else:
@@ -99,7 +99,7 @@ class Coordinates(Term):
 
     def coefficients(self, x: Floats) -> Floats:
         """Turn coordinates on (…, subject, coordinate) into the formula's coefficients."""
-        if self.boxed:
+        if self.per_condition:
             x = self.reported.coefficient(self.link.value(x))
         if len(maps := self.basis.to_subject) == 1:
             return x @ maps[0].T
@@ -129,7 +129,7 @@ class Space(Design):
     def __init__(self, design: Design, sampled: bool, slower: float | None = None) -> None:
         vars(self).update({name: value for name, value in vars(design).items() if name != "first"})
         self.design, self.sampled = design, sampled
-        self.slower = slower or float(np.nanmedian(time_scales(design.observed)))
+        self.slower = slower or float(np.nanmedian(time_scales(design.scored)))
         self.terms = {name: self._coordinates(name) for name in design.terms}
         self.start_wall = self._stiffened(NO_WALL, 0.5)
 
@@ -137,7 +137,7 @@ class Space(Design):
     def shared(self) -> Bools:
         """Which coordinates all subjects have in common."""
         # A level that a stimulus of 0 cancels for everyone is no parameter of a point fit.
-        idle = (t.boxed & (t.estimable.sum(axis=0) == 0) for t in self.terms.values())
+        idle = (t.per_condition & (t.estimable.sum(axis=0) == 0) for t in self.terms.values())
         return self.join(term.shared for term in self.terms.values()) & ~self.join(idle)
 
     @cached_property
@@ -172,7 +172,7 @@ class Space(Design):
         hosts = np.full(len(self.names), -1)
         for name, term in self.terms.items():
             if term.matrix is not None and term.shared.any() and not term.shared.all():
-                gram = _grams(term.matrix, self.observed)
+                gram = _grams(term.matrix, self.scored)
                 size = np.maximum(np.diagonal(gram, axis1=1, axis2=2), 1e-12)
                 alike = (gram**2 / size[:, None] / size[:, :, None]).sum(axis=0) * ~term.shared
                 span = self.span(name)
@@ -191,7 +191,7 @@ class Space(Design):
             if self.terms[name].role.shared:
                 marks[:, span] &= determined(evidence, each)
             elif lacking.any():
-                rows = self.observed.by_subject(evidence)
+                rows = self.scored.by_subject(evidence)
                 marks[lacking, span] = [determined(rows[s], each) for s in np.flatnonzero(lacking)]
         return marks
 
@@ -200,50 +200,52 @@ class Space(Design):
         touching = {}
         for name, term in self.terms.items():
             if term.matrix is not None and term.wall[3]:
-                eta = (term.matrix * x[self.observed.subject, self.span(name)]).sum(axis=1)
+                eta = (term.matrix * x[self.scored.subject, self.span(name)]).sum(axis=1)
                 room = np.minimum(eta - term.wall[0], term.wall[1] - eta)
                 close = (room < 1.5 * term.wall[3] ** -0.5) & term.matrix.any(axis=1)
-                touching[name] = self.observed.total(close) > 0
+                touching[name] = self.scored.total(close) > 0
         return touching
 
     def _coordinates(self, name: str) -> Coordinates:
-        term, role, observed = self.design.terms[name], self.spec.roles[name], self.observed
+        term, role, scored = self.design.terms[name], self.spec.roles[name], self.scored
         assert isinstance(role, Free)
         columns = self.spec.columns_of(name)
-        boxed = not self.sampled and has_a_value_per_cell(len(term.names), observed.frame, columns)
-        basis = self._basis(name, role, boxed)
+        per_condition = not self.sampled and has_a_value_per_cell(
+            len(term.names), scored.frame, columns
+        )
+        basis = self._basis(name, role, per_condition)
         bounds, typical = ranges(self.spec, name, term.link, self.slower)
         link, wall = search_link(name, bounds), NO_WALL
-        if not boxed:
+        if not per_condition:
             link, wall = term.link, term.wall
         if wall != NO_WALL:
             wall = self._stiffened(wall, np.ptp(link.coefficient(typical)))
         estimable = (self.n_trials > 0)[:, None]
         if basis.matrix is not None:
             heard = basis.matrix * self.design.evidence(name).any(axis=1, keepdims=True)
-            estimable = independent(_grams(heard, observed)) & ~basis.is_mean
+            estimable = independent(_grams(heard, scored)) & ~basis.is_mean
         names = [f"{name}:{label}" if label else name for label in basis.names]
-        rest = role, basis, estimable, bounds, typical, boxed, term.link
+        rest = role, basis, estimable, bounds, typical, per_condition, term.link
         coordinates = Coordinates(names, basis.matrix, link, wall, term.variables, *rest)
         if not self.sampled and not role.shared:
-            _require_within_subjects(name, coordinates, columns, observed)
+            _require_within_subjects(name, coordinates, columns, scored)
         return coordinates
 
     def _stiffened(self, wall: Wall, width: float) -> Wall:
         depth = width * (_SOFT_WALL if self.sampled else _HARD_WALL)
         return *wall[:2], 0.0 if self.sampled else depth, depth**-2
 
-    def _basis(self, name: str, role: Free, boxed: bool) -> Basis:
+    def _basis(self, name: str, role: Free, per_condition: bool) -> Basis:
         term, formula = self.design.terms[name], self.encoding.recipes[name].formula
         if formula is None or term.matrix is None:
-            return Basis.of_cells(None if boxed else term.matrix, [""], np.ones((1, 1)))
+            return Basis.of_cells(None if per_condition else term.matrix, [""], np.ones((1, 1)))
         project = Projection(term.matrix, term.names, formula.text)
-        if boxed:
-            cell, cells = combinations(self.observed.frame, self.spec.columns_of(name))
+        if per_condition:
+            cell, cells = combinations(self.scored.frame, self.spec.columns_of(name))
             dummies = np.eye(len(cells))[cell]
             return Basis.of_cells(dummies, list(cells.index), project(dummies))
         within = not role.shared
-        basis = build_basis(formula, term.variables, project, self.observed, within, self.sampled)
+        basis = build_basis(formula, term.variables, project, self.scored, within, self.sampled)
         if (~basis.is_mean).sum() < len(term.names):
             raise DdmxError(
                 f"The terms of {formula.text!r} cannot be told apart within subjects. Simplify the "
@@ -252,19 +254,19 @@ class Space(Design):
         return basis
 
 
-def _grams(matrix: Floats, observed: Observed) -> Floats:
-    return np.stack([block.T @ block for block in observed.by_subject(matrix)])
+def _grams(matrix: Floats, scored: ScoredTrials) -> Floats:
+    return np.stack([block.T @ block for block in scored.by_subject(matrix)])
 
 
 def _require_within_subjects(
-    name: str, term: Coordinates, columns: list[str], observed: Observed
+    name: str, term: Coordinates, columns: list[str], scored: ScoredTrials
 ) -> None:
     """Refuse a term that no subject's own trials say anything about."""
     lost = [label for label, shared in zip(term.basis.names, term.shared, strict=True) if shared]
-    if term.boxed:
-        factors = [observed.frame[column] for column in columns]
+    if term.per_condition:
+        factors = [scored.frame[column] for column in columns]
         each = (c for c in factors if c.nunique() > 1)
-        lost = [str(c.name) for c in each if c.groupby(observed.subject).nunique().max() == 1]
+        lost = [str(c.name) for c in each if c.groupby(scored.subject).nunique().max() == 1]
     if lost:
         raise DdmxError(
             f"In the formula {term.role.formula!r} for {name}, {lost[0]} does not vary within any "

@@ -8,7 +8,7 @@ from ddmx.arrays import Floats
 from ddmx.inference.design.encoding import Recipe
 from ddmx.inference.design.layout import NO_WALL, Wall
 from ddmx.inference.design.ranges import Range
-from ddmx.inference.design.scored import Observed
+from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.formulas.formula import Variables
 from ddmx.inference.formulas.links import Link
 
@@ -28,13 +28,13 @@ class Term:
     variables: Variables
 
     @classmethod
-    def of(cls, recipe: Recipe, observed: Observed) -> "Term":
+    def of(cls, recipe: Recipe, scored: ScoredTrials) -> "Term":
         wall, matrix, variables = wall_at(recipe.link, recipe.limits), None, {}
         if recipe.formula is not None:
-            variables = recipe.formula.variables(observed.frame)
+            variables = recipe.formula.variables(scored.frame)
             matrix = recipe.rows(variables)
         elif wall != NO_WALL:
-            matrix = np.ones((len(observed.frame), 1))
+            matrix = np.ones((len(scored.frame), 1))
         return cls(recipe.names, matrix, recipe.link, wall, variables)
 
 

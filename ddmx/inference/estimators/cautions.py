@@ -36,22 +36,22 @@ class Cautions:
         cls, likelihood: Likelihood, coefs: Floats, by_trial: Floats, pooled: bool
     ) -> "Cautions":
         """Look over a fit, given the likelihood of its trials and each one's log of it."""
-        design, observed = likelihood.design, likelihood.design.observed
+        design, scored = likelihood.design, likelihood.design.scored
         trials, self = design.n_trials, cls([[] for _ in design.subjects], [])
         fitted = np.flatnonzero(design.usable & np.isfinite(coefs).all(axis=1))
         cells = _Cells(likelihood.at(DEFAULT), coefs, fitted)
 
         def share(marks: np.ndarray) -> Floats:
-            return observed.total(marks) / np.maximum(trials, 1)
+            return scored.total(marks) / np.maximum(trials, 1)
 
-        answered, erred = observed.side != 0, observed.side * observed.sign < 0
+        answered, erred = scored.side != 0, scored.side * scored.sign < 0
         rate = cells.by_trial(cells.values[P_OUTLIER])
         with np.errstate(over="ignore", invalid="ignore"):
-            lapse = rate * observed.lapse * np.exp(-by_trial - cells.by_trial(cells.log_recorded))
+            lapse = rate * scored.lapse * np.exp(-by_trial - cells.by_trial(cells.log_recorded))
         lapse = np.where(answered, np.nan_to_num(lapse).clip(0, 1), 0.0)
         expected, lapses = np.minimum(share(rate), _USUAL_LAPSES), share(lapse)
-        one_sided = (share(observed.side > 0) == 0) | (share(observed.side < 0) == 0)
-        hasty = share(answered & (observed.time < _FASTEST_DECISION))
+        one_sided = (share(scored.side > 0) == 0) | (share(scored.side < 0) == 0)
+        hasty = share(answered & (scored.time < _FASTEST_DECISION))
         for s in np.flatnonzero(design.usable):
             remarks = self.by_subject[s]
             if trials[s] < _TRIALS_PER_COEFFICIENT * coefs.shape[1] and not pooled:
@@ -64,12 +64,12 @@ class Cautions:
                 remarks.append(f"{lapses[s]:.0%} of trials fit only as lapses")
         self.add(design.usable & one_sided, "all responses at one bound")
         self.add(design.usable & ~one_sided & (share(erred) == 0), "no errors")
-        absorbed = (share(erred) > 0) & (observed.total(erred * (1 - lapse)) < 0.5)
+        absorbed = (share(erred) > 0) & (scored.total(erred * (1 - lapse)) < 0.5)
         self.add(design.usable & absorbed, "no errors apart from lapses")
         self._add_abrupt_end(cells.beyond_the_slowest(), trials)
-        if observed.rules.omissions:
-            self._add_missing_omissions(cells.omissions(), observed.total(~answered))
-        if slip := accuracy_as_response(observed):
+        if scored.rules.omissions:
+            self._add_missing_omissions(cells.omissions(), scored.total(~answered))
+        if slip := accuracy_as_response(scored):
             self.add(design.usable, slip)
             self.warnings.append(slip)
         return self
@@ -88,8 +88,8 @@ class Cautions:
 
     def add_coarse_bins(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
         """Say where quantiles hold too little of the RTs for G² to be unbiased."""
-        observed = space.observed
-        errors = observed.total(observed.side * observed.sign < 0)
+        scored = space.scored
+        errors = scored.total(scored.side * scored.sign < 0)
         few = (errors > 0) & (errors < _ERRORS_FOR_QUANTILES)
         self.add(space.usable & few, "few errors for G²: use mle")
         if "p_outlier" in space.terms:
@@ -146,27 +146,27 @@ class _Cells:
 
     def beyond_the_slowest(self) -> Floats:
         """Return how many trials the diffusion expects beyond each subject's slowest RT."""
-        observed, example = self.likelihood.design.observed, self.likelihood.example[self.cells]
-        subject, slowest = observed.subject[example], np.zeros(len(observed.subjects))
-        np.maximum.at(slowest, observed.subject, observed.time * (observed.side != 0))
+        scored, example = self.likelihood.design.scored, self.likelihood.example[self.cells]
+        subject, slowest = scored.subject[example], np.zeros(len(scored.subjects))
+        np.maximum.at(slowest, scored.subject, scored.time * (scored.side != 0))
         beyond = self.cutoffs._replace(
             low=slowest[subject],
-            high=np.minimum(self.cutoffs.high, observed.deadline[example]),
+            high=np.minimum(self.cutoffs.high, scored.deadline[example]),
             late=np.full(len(subject), np.inf),
         )
         return self._expected(beyond, beyond.low < beyond.high)
 
     def omissions(self) -> Floats:
         """Return how many omissions the diffusion expects of each subject."""
-        deadline = self.likelihood.design.observed.deadline[self.likelihood.example[self.cells]]
+        deadline = self.likelihood.design.scored.deadline[self.likelihood.example[self.cells]]
         never = np.full(len(deadline), np.inf)
         late = self.cutoffs._replace(low=deadline, high=never, late=never)
         return self._expected(late, deadline < never)
 
     def _expected(self, events: Cutoffs, possible: Bools) -> Floats:
-        observed, values = self.likelihood.design.observed, self.values[:, possible]
+        scored, values = self.likelihood.design.scored, self.values[:, possible]
         lapses, values[P_OUTLIER] = values[P_OUTLIER].copy(), 0.0
         log = log_recorded(self.likelihood.solver, values, events.take(possible), rough=True)
         counts = (1 - lapses) * events.weight[possible] * np.exp(log - self.log_recorded[possible])
-        subject = observed.subject[self.likelihood.example[self.cells[possible]]]
-        return np.bincount(subject, np.nan_to_num(counts), len(observed.subjects)).astype(float)
+        subject = scored.subject[self.likelihood.example[self.cells[possible]]]
+        return np.bincount(subject, np.nan_to_num(counts), len(scored.subjects)).astype(float)

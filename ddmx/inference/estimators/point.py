@@ -8,7 +8,7 @@ import xarray as xr
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.errors import DdmxError
-from ddmx.inference.design.condition_values import Natural
+from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.ranges import time_scales
 from ddmx.inference.design.space import Space
@@ -17,7 +17,7 @@ from ddmx.inference.estimators.search.all_subjects import Optima, covariance, fi
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.likelihood.bins import binned_digest, binned_likelihood
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import Fitted, coefficient_table
+from ddmx.inference.results.tree import Estimates, coefficient_table
 from ddmx.inference.spec import Free
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
@@ -31,11 +31,11 @@ _UNRESOLVED = "the solver cannot resolve the optimum; narrow the bounds"
 
 def fit_point(
     design: Design, seed: int, workers: Workers, bin_by: Sequence[str] | None = None
-) -> Fitted:
+) -> Estimates:
     """Estimate every subject's parameters: by G² with ``bin_by``, else by maximum likelihood."""
     if not design.usable.any():
         raise DdmxError("No subject has a value for every given parameter, so none can be fitted.")
-    natural, found = Natural(design), dict[str, np.ndarray]()
+    by_condition, found = ConditionValues(design), dict[str, np.ndarray]()
     for slower, subjects in _by_time_scale(design):
         space = Space(design, sampled=False, slower=slower)
         likelihood, ceiling = (
@@ -43,13 +43,13 @@ def fit_point(
             if bin_by is None
             else binned_likelihood(space, bin_by)
         )
-        part = _estimate(Search(likelihood, seed), natural, subjects, workers)
+        part = _estimate(Search(likelihood, seed), by_condition, subjects, workers)
         for name, values in part.items():
             found.setdefault(name, values)[subjects] = values[subjects]
 
     coefs, fine = found.pop("solution"), Likelihood.of_trials(design).at(FINE)
     by_trial, objective = fine.by_trial(coefs), found.pop("objective")
-    by_subject = {"loglik": np.where(design.usable, design.observed.total(by_trial), np.nan)}
+    by_subject = {"loglik": np.where(design.usable, design.scored.total(by_trial), np.nan)}
     if ceiling is not None:
         by_subject = {"loglik": objective, "g_squared": 2 * (ceiling - objective)}
     failures = found.pop("failure")
@@ -67,9 +67,9 @@ def fit_point(
     if bin_by is not None:
         cautions.add_coarse_bins(space, found)
     scalars = {
-        "observations": design.observed.digest() if bin_by is None else binned_digest(likelihood)
+        "observations": design.scored.digest() if bin_by is None else binned_digest(likelihood)
     }
-    return Fitted.of(
+    return Estimates.of(
         space, found, by_subject, scalars, list(failures), cautions, xr.DataTree(table)
     )
 
@@ -80,7 +80,7 @@ def _by_time_scale(design: Design) -> list[tuple[float | None, Ints]]:
     subjects = np.flatnonzero(design.usable)
     if any(isinstance(role, Free) and role.shared for role in design.spec.roles.values()):
         return [(None, subjects)]
-    slower = 2 ** np.log2(time_scales(design.observed)[subjects]).round()
+    slower = 2 ** np.log2(time_scales(design.scored)[subjects]).round()
     return [(scale, subjects[slower == scale]) for scale in np.unique(slower).tolist()]
 
 
@@ -106,7 +106,7 @@ class _Solved(NamedTuple):
 
 
 def _estimate(
-    search: Search, natural: Natural, subjects: Ints, workers: Workers
+    search: Search, by_condition: ConditionValues, subjects: Ints, workers: Workers
 ) -> dict[str, np.ndarray]:
     """Fit some subjects, and return arrays with a row for each of all."""
     space, optima = search.design, find_optima(search, workers, subjects)
@@ -129,7 +129,7 @@ def _estimate(
         bare = search.likelihood.without_penalty().at(FINE)
         objective[found] = bare(optima.x[found], subjects[found], gradient=False)[0]
     return {
-        **_estimates(space, natural, solved),
+        **_estimates(space, by_condition, solved),
         "solution": coefs,
         "coef_se": np.where((at_limit | vague) @ space.makes_up.T, np.nan, se),
         "vague": vague @ space.makes_up.T,
@@ -142,7 +142,7 @@ def _failures(space: Space, optima: Optima) -> np.ndarray:
     """Return why each subject's fit cannot be used, or nothing."""
     failures = np.where(space.n_trials > 0, "no value for a given parameter", "no trials")
     failures, counts = failures.astype(object), space.own.sum(axis=1)
-    answered = space.observed.total(space.observed.side != 0)
+    answered = space.scored.total(space.scored.side != 0)
     for row, s in enumerate(optima.subjects):
         if answered[s] <= counts[s]:
             failures[s] = f"{answered[s]:.0f} answered trials cannot fix {counts[s]} parameters"
@@ -155,11 +155,13 @@ def _failures(space: Space, optima: Optima) -> np.ndarray:
     return failures
 
 
-def _estimates(space: Space, natural: Natural, solved: _Solved) -> dict[str, np.ndarray]:
+def _estimates(
+    space: Space, by_condition: ConditionValues, solved: _Solved
+) -> dict[str, np.ndarray]:
     """Return each parameter by subject and condition, with its error, interval and flag."""
     everyone, failed = np.arange(len(solved.x)), np.isnan(solved.x).any(axis=1, keepdims=True)
     values, errors, uses = solved.propagate(
-        lambda x: natural(space.coefficients(x), everyone).transpose(1, 0, 2)
+        lambda x: by_condition(space.coefficients(x), everyone).transpose(1, 0, 2)
     )
     estimates: dict[str, np.ndarray] = {}
     for p, (name, parameter) in enumerate(space.spec.declared.items()):
@@ -168,10 +170,10 @@ def _estimates(space: Space, natural: Natural, solved: _Solved) -> dict[str, np.
             (uses[:, p, :, span] & marks[:, None, span]).any(axis=2)
             for marks in (solved.at_limit, solved.vague)
         )
-        value = np.where(natural.present(name, pooled=False) & ~failed, values[:, p], np.nan)
+        value = np.where(by_condition.present(name, pooled=False) & ~failed, values[:, p], np.nan)
         if term:
             # A link never reaches its limits, so being very near one counts.
-            for end in term.bounds if term.boxed or term.role.bounds else parameter.valid:
+            for end in term.bounds if term.per_condition or term.role.bounds else parameter.valid:
                 limited |= np.abs(value - end) <= 1e-4 * np.ptp(term.typical)
                 value = np.where(np.abs(value - end) < 1e-8, end, value)
         se = np.where(limited | vague | np.isnan(value) | (term is None), np.nan, errors[:, p])

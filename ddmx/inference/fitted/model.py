@@ -14,7 +14,7 @@ from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.rank import determined
-from ddmx.inference.design.scored import observe
+from ddmx.inference.design.scored import score_trials
 from ddmx.inference.fitting import check_options, fit_designs
 from ddmx.inference.likelihood.bins import binned_digest, binned_likelihood
 from ddmx.inference.likelihood.trials import Likelihood
@@ -42,7 +42,7 @@ class FittedModel:
         spec, own = spec_of(fits, name), as_trials(trials_of(fits))
         encoding = Encoding.from_json(detail(fits, name).attrs["encoding"], spec)
         windows = np.ravel(detail(fits, name)["outlier_window"])
-        design = Design(spec, encoding, observe(spec, own, encoding.rules, windows))
+        design = Design(spec, encoding, score_trials(spec, own, encoding.rules, windows))
         fitted = cls(fits, name, own, design, np.arange(len(design.subjects)))
         if encoding.model is None:
             fitted._require_stored_loglik()
@@ -51,7 +51,7 @@ class FittedModel:
     def on(self, trials: Any) -> "FittedModel":
         """Return the model on other trials of its subjects, less any that it cannot predict."""
         design = self.design
-        trials = as_trials(trials, like=self.trials, placeholder_rt=design.observed.time.min())
+        trials = as_trials(trials, like=self.trials, placeholder_rt=design.scored.time.min())
         subjects = trials.indexes["subject"]
         if len(design.subjects) == len(subjects) == 1 and subjects[0] == 1:
             subjects = design.subjects  # the id that trials get if they name no subject
@@ -66,7 +66,9 @@ class FittedModel:
         if rules.rt_range and "cutoffs" in self.trials.attrs:
             trials = trials.assign_attrs(cutoffs=self.trials.attrs["cutoffs"])
         other = Design(
-            design.spec, design.encoding, observe(design.spec, trials, rules, design.windows[rows])
+            design.spec,
+            design.encoding,
+            score_trials(design.spec, trials, rules, design.windows[rows]),
         )
         if not (known := self._can_predict(other, rows)).all():
             if not known.any():
@@ -106,7 +108,7 @@ class FittedModel:
     def digest(self) -> str:
         """What identifies the observations behind a likelihood of these trials."""
         if self.settings["method"] != "gsquare":
-            return self.design.observed.digest()
+            return self.design.scored.digest()
         return binned_digest(binned_likelihood(self.design, self.settings.get("bin_by", ()))[0])
 
     def loglik(self) -> Floats:
@@ -115,22 +117,24 @@ class FittedModel:
 
     def on_trials(self, values: np.ndarray) -> xr.DataArray:
         """Place a value for each scored trial on (subject, trial), with NaN elsewhere."""
-        out, observed = xr.full_like(self.trials["rt"], np.nan), self.design.observed
-        out.values[observed.subject, observed.position] = values
+        out, scored = xr.full_like(self.trials["rt"], np.nan), self.design.scored
+        out.values[scored.subject, scored.position] = values
         return out
 
     def refit(self, trials: xr.Dataset, seed: int, **options: Any) -> xr.DataTree:
         """Fit other trials of the same subjects, with this model's encoding and estimator."""
         spec, encoding, settings = self.design.spec, self.design.encoding, self.settings
         check_options(settings["method"], seed, options)
-        design = Design(spec, encoding, observe(spec, trials, encoding.rules, self.design.windows))
+        design = Design(
+            spec, encoding, score_trials(spec, trials, encoding.rules, self.design.windows)
+        )
         how = settings["method"], seed, 1, False, settings.get("bin_by", ())
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             return fit_designs(trials, {self.name: design}, *how, options)
 
     def _can_predict(self, other: Design, rows: Ints) -> Bools:
         """Without pooling, a subject's estimates say nothing of a level that they never met."""
-        known = np.ones(len(other.observed.time), dtype=bool)
+        known = np.ones(len(other.scored.time), dtype=bool)
         for name, recipe in self.design.encoding.recipes.items():
             if recipe.formula is None:
                 continue
@@ -142,7 +146,7 @@ class FittedModel:
             if self.sampled or getattr(other.spec.roles[name], "shared", False):
                 known &= determined(seen, wanted)
             else:
-                own, new = self.design.observed.by_subject(seen), other.observed.by_subject(wanted)
+                own, new = self.design.scored.by_subject(seen), other.scored.by_subject(wanted)
                 known &= np.concatenate(
                     [determined(own[r], w) for r, w in zip(rows, new, strict=True)]
                 )
@@ -157,7 +161,7 @@ class FittedModel:
             return
         stored = self.fits["loglik"]
         stored = stored.sel(model=self.name) if "model" in stored.dims else stored
-        gap = pd.Series(self.design.observed.total(self.loglik()) - np.ravel(stored))
+        gap = pd.Series(self.design.scored.total(self.loglik()) - np.ravel(stored))
         if gap.abs().max() > 0.1:
             raise DdmxError(
                 f"Model {self.design.spec.model.name!r} no longer gives the likelihood that "

@@ -41,13 +41,13 @@ class _Mixture(NamedTuple):
         )
 
     def _solve(self, cells: Ints, low: Floats, high: Floats) -> Floats:
-        observed, model = self.design.observed, self.design.spec.model
+        scored, model = self.design.scored, self.design.spec.model
         trial, values = self.trial[cells], np.ascontiguousarray(self.values[:, cells])
-        shortest, longest = observed.rules.rt_range or (0, np.inf)
-        first, last = shortest or -np.inf, np.minimum(observed.deadline[trial, None, None], longest)
+        shortest, longest = scored.rules.rt_range or (0, np.inf)
+        first, last = shortest or -np.inf, np.minimum(scored.deadline[trial, None, None], longest)
         side, window = (
-            observed.flip[trial, None, None] * RESPONSES[:, None],
-            observed.window[trial[0]],
+            scored.flip[trial, None, None] * RESPONSES[:, None],
+            scored.window[trial[0]],
         )
         kept = (low < last) & (high >= first if low is high else high > first)
         ends = (
@@ -63,10 +63,8 @@ class _Mixture(NamedTuple):
         events = Observations(begin, end, side, np.ones(side.size), lapse / 2)
         log = model.solver().pointwise(values, events, Cells(edges[:-1], edges[1:]))
         log = log.reshape(len(cells), 2, -1)
-        if observed.truncated:
-            log -= log_recorded(model.solver(), values, observed.cutoffs(trial, cells))[
-                :, None, None
-            ]
+        if scored.truncated:
+            log -= log_recorded(model.solver(), values, scored.cutoffs(trial, cells))[:, None, None]
         require_resolved(model, log)
         return np.exp(log) * kept
 
@@ -106,24 +104,24 @@ def predict(
         cut-offs, all is conditional on a trial being kept.
     """
     fitted = FittedModel.of(fits, model)
-    slowest = fitted.design.observed.time.max(), np.quantile(fitted.design.observed.time, 0.995)
+    slowest = fitted.design.scored.time.max(), np.quantile(fitted.design.scored.time, 0.995)
     fitted = fitted if trials is None else fitted.on(trials)
     design, coefs = fitted.design, fitted.coefs
-    observed, columns = design.observed, [by] if isinstance(by, str) else list(by)
+    scored, columns = design.scored, [by] if isinstance(by, str) else list(by)
     if not all(0 < q < 1 for q in quantiles):
         raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
     if times is None:
         times = np.linspace(0, 1.1 * slowest[1], 200)
     times = np.atleast_1d(np.array(times, dtype=float))
-    frame = trial_table(fitted.trials, columns, observed.rules)
+    frame = trial_table(fitted.trials, columns, scored.rules)
     places = pd.MultiIndex.from_arrays([design.subjects.get_indexer(frame["subject"]), frame.index])
     frame = frame.iloc[
-        places.get_indexer(pd.MultiIndex.from_arrays([observed.subject, observed.position]))
+        places.get_indexer(pd.MultiIndex.from_arrays([scored.subject, scored.position]))
     ]
     labelled = frame[columns].notna().all(axis=1).to_numpy()
     condition = np.full(len(frame), -1)
     condition[labelled], conditions = combinations(frame[labelled], columns)
-    cell, example = design.group([condition, observed.flip, observed.deadline])
+    cell, example = design.group([condition, scored.flip, scored.deadline])
     layout, sizes = design.layout(example), np.bincount(cell)
 
     shape = len(design.subjects), len(conditions), 2
@@ -132,7 +130,7 @@ def predict(
     extra |= dict.fromkeys(("density", "cdf"), times.shape)
     out = {name: np.full((*shape, *more), np.nan) for name, more in extra.items()}
     n_trials = np.zeros(shape[:2], dtype=int)
-    np.add.at(n_trials, (observed.subject[labelled], condition[labelled]), 1)
+    np.add.at(n_trials, (scored.subject[labelled], condition[labelled]), 1)
     for s in np.flatnonzero(fitted.estimated):
         cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
         values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
@@ -156,10 +154,10 @@ def _summaries(
     mixture: _Mixture, times: Floats, quantiles: Sequence[float], horizon: float
 ) -> dict[str, Floats]:
     """Sum the probabilities of short intervals, which crowd where the density rises."""
-    observed, values = mixture.design.observed, mixture.values
-    onset, window = (values[T0] - values[ST0] / 2).min(), observed.window[mixture.trial[0]]
-    ends = [0, window, *np.unique(observed.deadline[mixture.trial])[:20], *times]
-    ends += observed.rules.rt_range or ()
+    scored, values = mixture.design.scored, mixture.values
+    onset, window = (values[T0] - values[ST0] / 2).min(), scored.window[mixture.trial[0]]
+    ends = [0, window, *np.unique(scored.deadline[mixture.trial])[:20], *times]
+    ends += scored.rules.rt_range or ()
     grid = np.unique(np.r_[onset + horizon * _STEPS, ends])
     grid = grid[np.isfinite(grid)]
     mass = mixture(np.r_[-np.inf, grid], np.r_[grid, np.inf])

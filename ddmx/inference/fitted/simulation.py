@@ -47,7 +47,7 @@ def simulate(
     -------
     xarray.Dataset
         The trials, with new ``rt``, ``response`` and ``omitted``. Other columns, history columns
-        included, are as observed. Trials that the fit left out are NaN. An RT that the fit's
+        included, are as scored. Trials that the fit left out are NaN. An RT that the fit's
         cut-offs would have removed is drawn again.
     """
     if repeats is not None and not (isinstance(repeats, int | np.integer) and repeats > 0):
@@ -70,16 +70,16 @@ def simulate_design(
 ) -> xr.Dataset:
     """Simulate from coefficients by subject, or by (repeat, subject), once or ``count`` times."""
     repeats = count or 1
-    observed, shape = design.observed, (repeats, *trials["rt"].shape)
+    scored, shape = design.scored, (repeats, *trials["rt"].shape)
     check_limit("bytes in one array", 8 * int(np.prod(shape)), "Ask for fewer repeats.")
     rt, response, omitted = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
-    cell, example = design.group([observed.deadline] * observed.truncated)
+    cell, example = design.group([scored.deadline] * scored.truncated)
     layout, order, sizes = (
         design.layout(example),
         np.argsort(cell, kind="stable"),
         np.bincount(cell),
     )
-    edges, position = np.r_[0, np.cumsum(sizes)], observed.position
+    edges, position = np.r_[0, np.cumsum(sizes)], scored.position
     sets = coefs if coefs.ndim == 3 else coefs[None]
     for s in np.flatnonzero(design.usable & np.isfinite(sets).all(axis=(0, 2))):
         c0, c1 = layout.start[s : s + 2]
@@ -93,9 +93,9 @@ def simulate_design(
             a.reshape(-1, repeats).T if len(sets) == 1 else a.reshape(repeats, -1)
             for a in (time, side)
         )
-        late = ~((time <= observed.deadline[rows]) & np.isfinite(time))
+        late = ~((time <= scored.deadline[rows]) & np.isfinite(time))
         rt[:, s, position[rows]] = np.where(late, np.nan, np.maximum(time, 1e-6))
-        response[:, s, position[rows]] = np.where(late, np.nan, side * observed.flip[rows])
+        response[:, s, position[rows]] = np.where(late, np.nan, side * scored.flip[rows])
         omitted[:, s, position[rows]] = late
     answers, dims = {"rt": rt, "response": response, "omitted": omitted}, ("subject", "trial")
     if count is None:
@@ -113,27 +113,27 @@ def _recorded(
     lapses: bool,
 ) -> tuple[Floats, Floats]:
     """Draw ``counts[c]`` RTs and sides for cells like ``trial[c]``, each until it would be kept."""
-    observed = design.observed
+    scored = design.scored
 
     def answers(counts: Ints) -> tuple[Floats, Floats]:
         time, side = draw(design.spec.model, values[:, counts > 0], counts[counts > 0], rng)
         if lapses:
             lapse = np.flatnonzero(rng.random(time.size) < np.repeat(values[P_OUTLIER], counts))
-            time[lapse] = observed.window[trial[0]] * (1 - rng.random(lapse.size))
+            time[lapse] = scored.window[trial[0]] * (1 - rng.random(lapse.size))
             side[lapse] = rng.choice([-1.0, 1.0], lapse.size)
         return time, side
 
     time, side = answers(counts)
-    if not observed.truncated:
+    if not scored.truncated:
         return time, side
     cell, lost = np.repeat(np.arange(len(counts)), counts), np.arange(len(time))
     for _ in range(_MOST_REDRAWS):
-        kept, rt = observed.cutoffs(trial[cell[lost]], lost), time[lost]
+        kept, rt = scored.cutoffs(trial[cell[lost]], lost), time[lost]
         lost = lost[((rt < kept.low) | (rt > kept.high)) & (rt <= kept.late)]
         if not lost.size:
             return time, side
         time[lost], side[lost] = answers(np.bincount(cell[lost], minlength=len(counts)))
     raise DdmxError(
-        f"Subject {design.subjects[observed.subject[trial[0]]]}'s estimates give almost no RTs "
+        f"Subject {design.subjects[scored.subject[trial[0]]]}'s estimates give almost no RTs "
         "within the cut-offs. Check that fit, or leave the subject out."
     )

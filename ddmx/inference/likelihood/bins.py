@@ -34,25 +34,25 @@ def binned_likelihood(design: Design, bin_by: Sequence[str] = ()) -> tuple[Likel
     Bins are formed within every combination of the stimulus sign, the deadline, the design's own
     columns, those of ``bin_by``, and the factors that it requires.
     """
-    observed, merge = design.observed, design.spec.sparse_cells == "merge"
-    factors = [name for name in observed.rules.require if has_levels(observed.frame[name])]
-    columns = observed.frame[list(dict.fromkeys([*design.spec.columns, *bin_by, *factors]))]
-    cell, example = design.group([*(column for _, column in columns.items()), observed.deadline])
+    scored, merge = design.scored, design.spec.sparse_cells == "merge"
+    factors = [name for name in scored.rules.require if has_levels(scored.frame[name])]
+    columns = scored.frame[list(dict.fromkeys([*design.spec.columns, *bin_by, *factors]))]
+    cell, example = design.group([*(column for _, column in columns.items()), scored.deadline])
     if len(cell) < _FEWEST_TRIALS * len(example):
         if numeric := [f"covariate {name}" for name in columns if not has_levels(columns[name])]:
             raise DdmxError(
                 f"G² bins trials at each value of the {numeric[0]}, which leaves too few in each. "
                 "Use 'mle'."
             )
-        if len(np.unique(observed.deadline)) > 2:
+        if len(np.unique(scored.deadline)) > 2:
             raise DdmxError("G² bins trials, so it needs few distinct deadlines. Use 'mle'.")
-    shortest, longest = observed.rules.rt_range or (0, np.inf)
-    part, first = group_rows([cell, observed.side], len(cell))
+    shortest, longest = scored.rules.rt_range or (0, np.inf)
+    part, first = group_rows([cell, scored.side], len(cell))
     order = np.argsort(part, kind="stable")
     bins = []
     for trial, rows in zip(first, np.split(order, np.cumsum(np.bincount(part))[:-1]), strict=True):
-        side, deadline = observed.side[trial], observed.deadline[trial]
-        edges, shares = _cuts(observed.time[rows], merge) if side else (np.zeros(0), np.zeros(0))
+        side, deadline = scored.side[trial], scored.deadline[trial]
+        edges, shares = _cuts(scored.time[rows], merge) if side else (np.zeros(0), np.zeros(0))
         inside = (shortest < edges) & (edges < min(deadline, longest))
         edges, shares = (
             np.r_[shortest or -np.inf, edges[inside], min(deadline, longest)],
@@ -63,14 +63,14 @@ def binned_likelihood(design: Design, bin_by: Sequence[str] = ()) -> tuple[Likel
         bins.append(np.broadcast_arrays(edges[:-1], edges[1:], side, counts, cell[trial]))
     low, high, side, count, owner = np.concatenate(bins, axis=1)
     owner = owner.astype(np.int64)
-    lapse = lapse_between(low, high, observed.window[example][owner]) / (1 + np.abs(side))
+    lapse = lapse_between(low, high, scored.window[example][owner]) / (1 + np.abs(side))
     subjects, end = len(design.subjects), np.cumsum(np.bincount(owner))
     saturated = count * np.log(count / np.bincount(cell)[owner])
-    ceiling = np.bincount(observed.subject[example][owner], saturated, subjects)
+    ceiling = np.bincount(scored.subject[example][owner], saturated, subjects)
     events = Observations(low, high, side, count, lapse)
     return Likelihood(design, example, end, events, np.zeros(subjects)), ceiling.astype(float)
 
 
 def binned_digest(likelihood: Likelihood) -> str:
     """Identify the trials together with their bins."""
-    return likelihood.design.observed.digest(np.sort(likelihood.observations.low).tolist())
+    return likelihood.design.scored.digest(np.sort(likelihood.observations.low).tolist())

@@ -83,21 +83,19 @@ class Likelihood:
     ) -> None:
         self.design, self.example, self.observations = design, example, observations
         self.layout = layout = design.layout(example, np.r_[0, end[:-1]], end)
-        self.offset, self.order, self.truncated = offset, order, design.observed.truncated
-        self.cutoffs = design.observed.cutoffs(
+        self.offset, self.order, self.truncated = offset, order, design.scored.truncated
+        self.cutoffs = design.scored.cutoffs(
             example, np.add.reduceat(observations.weight, layout.begin)
         )
         self.level, self.solver = DEFAULT, design.spec.model.solver(DEFAULT)
         self.wanted = np.diff(layout.first) > 0
         self._singletons = Cells(layout.begin, layout.end).singletons or None
         jittered = any(design.spec.roles[name] != 0 for name in ("sz", "st0"))
-        self._plain = order is not None and not (jittered or design.observed.rules.resolution)
+        self._plain = order is not None and not (jittered or design.scored.rules.resolution)
         self._tails = None
         if self._plain and (self.truncated or not observations.response.all()):
             never = np.full(len(example), np.inf)
-            missed = np.where(
-                design.observed.side[example] == 0, design.observed.time[example], never
-            )
+            missed = np.where(design.scored.side[example] == 0, design.scored.time[example], never)
             count = self.cutoffs.weight
             self._tails = (
                 Cutoffs(count * (missed < never), missed, never, never, self.cutoffs.window),
@@ -107,17 +105,17 @@ class Likelihood:
     @classmethod
     def of_trials(cls, design: Design) -> "Likelihood":
         """Return the likelihood of the design's single trials."""
-        observed = design.observed
-        deadline = np.where((observed.side == 0) | observed.truncated, observed.deadline, 0)
-        cell, example = design.group([observed.side == 0, deadline])
+        scored = design.scored
+        deadline = np.where((scored.side == 0) | scored.truncated, scored.deadline, 0)
+        cell, example = design.group([scored.side == 0, deadline])
         # Sorting by time lets neighbouring lanes take the same branch of a kernel.
         if design.spec.model.solver().exact and len(cell) < _SMALL_CELL * len(example):
-            example = order = np.lexsort((observed.time, observed.side == 0, observed.subject))
+            example = order = np.lexsort((scored.time, scored.side == 0, scored.subject))
             end = np.arange(1, len(order) + 1)
         else:
-            order, end = np.lexsort((observed.time, cell)), np.cumsum(np.bincount(cell))
-        offset = observed.total(observed.per_second)
-        return cls(design, example, end, observed.events(order), offset, order)
+            order, end = np.lexsort((scored.time, cell)), np.cumsum(np.bincount(cell))
+        offset = scored.total(scored.per_second)
+        return cls(design, example, end, scored.events(order), offset, order)
 
     def at(self, level: int) -> "Likelihood":
         """Return this likelihood at another accuracy level of the solver."""
@@ -214,6 +212,6 @@ class Likelihood:
         assert self.order is not None
         out = np.full(len(self.order), np.nan)
         usable = self.design.usable & np.isfinite(coefs).all(axis=1)
-        rows = self.order[usable[self.design.observed.subject[self.order]]]
+        rows = self.order[usable[self.design.scored.subject[self.order]]]
         out[rows] = self.pointwise(coefs[usable], np.flatnonzero(usable))
-        return out + self.design.observed.per_second
+        return out + self.design.scored.per_second

@@ -37,7 +37,7 @@ RESERVED = (
 
 
 @dataclass
-class Fitted:
+class Estimates:
     """One model's results: arrays on (subject, condition), on (subject,) or on neither."""
 
     conditions: pd.DataFrame
@@ -55,7 +55,7 @@ class Fitted:
         failures: list[str],
         cautions: "Cautions",
         detail: xr.DataTree,
-    ) -> "Fitted":
+    ) -> "Estimates":
         """Add what every estimator reports to its own results."""
         n_shared = int(design.shared.sum())
         remarks = zip(failures, cautions.by_subject, strict=True)
@@ -91,7 +91,7 @@ def coefficient_table(space: "Space", solution: Floats, se: Floats) -> xr.Datase
     return xr.Dataset({**variables, "outlier_window": ("subject", design.windows)}, coords)
 
 
-def gather(trials: xr.Dataset, fitted: Mapping[str, Fitted], provenance: str) -> xr.DataTree:
+def gather(trials: xr.Dataset, fitted: Mapping[str, Estimates], provenance: str) -> xr.DataTree:
     """Return the tree of several models' results, on all the conditions that any of them has."""
     columns = list(dict.fromkeys(c for one in fitted.values() for c in one.conditions.columns))
     tables = [one.conditions for one in fitted.values()]
@@ -144,14 +144,14 @@ def combine(fits: Iterable[xr.DataTree]) -> xr.DataTree:
         raise DdmxError("There are no fits to combine.")
     if len({json.loads(tree.attrs["provenance"])["data_hash"] for tree in trees}) > 1:
         raise DdmxError("These fits are of different trials, so they cannot be combined.")
-    fitted: dict[str, Fitted] = {}
+    fitted: dict[str, Estimates] = {}
     for tree in trees:
         root = tree.to_dataset(inherit=False)
         for row, name in enumerate(model_names(tree)):
             if name in fitted:
                 raise DdmxError(f"Two of the fits have a model called {name!r}. Rename one.")
             variables = {str(key): root.variables[key].values[row] for key in root.data_vars}
-            fitted[name] = Fitted(
+            fitted[name] = Estimates(
                 conditions_of(tree), variables, detail(tree, name).copy(inherit=False)
             )
     return gather(trials_of(trees[0]), fitted, trees[0].attrs["provenance"])

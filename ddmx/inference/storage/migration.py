@@ -63,15 +63,18 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
         role, names = spec[name], table["coefficient"].values[own].tolist()
         text = role["formula"] if isinstance(role, dict) else role if "~" in role else "~ 1"
         formula = basis = None
-        boxed = settings["method"] != "hierarchical"
+        per_condition = settings["method"] != "hierarchical"
         if read_formula(text).columns:
-            boxed, formula = names[0].startswith(f"{name}["), Formula.learn(text, frame, False)
+            per_condition, formula = (
+                names[0].startswith(f"{name}["),
+                Formula.learn(text, frame, False),
+            )
             basis = _basis(formula, frame, name, names, settings["discrete"]).tolist()
         kind = str(table["link"].values[own][0])
         recipes[name] = {
             "names": names,
             "formula": formula and vars(formula),
-            "link": [kind, *([0.0, 0.0] if boxed or kind == "identity" else [None, None])],
+            "link": [kind, *([0.0, 0.0] if per_condition or kind == "identity" else [None, None])],
             "limits": [-np.inf, np.inf],
             "basis": basis,
         }

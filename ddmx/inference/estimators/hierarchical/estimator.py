@@ -12,12 +12,12 @@ from ddmx.inference.estimators.cautions import Cautions
 from ddmx.inference.estimators.hierarchical.approximation import approximate
 from ddmx.inference.estimators.hierarchical.modes import find_modes
 from ddmx.inference.estimators.hierarchical.nuts import Settings
-from ddmx.inference.estimators.hierarchical.posterior import Posterior, draw
-from ddmx.inference.estimators.hierarchical.recentring import refit
+from ddmx.inference.estimators.hierarchical.posterior import Posterior, sample_posterior
+from ddmx.inference.estimators.hierarchical.recentring import recentre
 from ddmx.inference.estimators.hierarchical.summary import summarise
 from ddmx.inference.estimators.hierarchical.transport import build_transport
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import Fitted
+from ddmx.inference.results.tree import Estimates
 from ddmx.limits import check_limit
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
@@ -34,7 +34,7 @@ def fit_hierarchical(
     chains: int | None = None,
     draws: int | None = None,
     tune: int | None = None,
-) -> tuple[Fitted, dict[str, Any]]:
+) -> tuple[Estimates, dict[str, Any]]:
     """Sample the posterior, and return the results and the settings that gave them."""
     if not design.usable.all():
         raise DdmxError(
@@ -56,17 +56,19 @@ def fit_hierarchical(
     by_trial = fine.by_trial(centre)
     p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
     scalars = {
-        "observations": design.observed.digest(),
+        "observations": design.scored.digest(),
         "dic": 2 * (p_dic - by_trial.sum()),
         "p_dic": p_dic,
         "rhat": posterior.diagnostics.rhat,
         "ess": posterior.diagnostics.ess,
         "divergences": float(posterior.diagnostics.divergences),
     }
-    by_subject = {"loglik": design.observed.total(by_trial)}
+    by_subject = {"loglik": design.scored.total(by_trial)}
     cautions = Cautions.of(fine, centre, by_trial, pooled=True)
     cautions.add_limits(space, estimates)
-    fitted = Fitted.of(space, estimates, by_subject, scalars, [failure] * count, cautions, detail)
+    fitted = Estimates.of(
+        space, estimates, by_subject, scalars, [failure] * count, cautions, detail
+    )
     return fitted, settings._asdict() | {"time_scale": space.slower}
 
 
@@ -88,18 +90,18 @@ def _sample(
     )
 
     def run(level: Likelihood, how: Settings) -> Posterior:
-        return draw(level, fit.group, build_transport(fit, modes), how, seed, workers)
+        return sample_posterior(level, fit.group, build_transport(fit, modes), how, seed, workers)
 
     if not likelihood.solver.exact:
         coarse = likelihood.at(COARSE)
-        fit, modes = refit(fit, modes, run(coarse, _PILOT), coarse, quiet)
+        fit, modes = recentre(fit, modes, run(coarse, _PILOT), coarse, quiet)
     posterior = run(sampled, settings)
     too_coarse = not _resolves(sampled, posterior)
     if longer := may_lengthen and bool(posterior.diagnostics.failure):
         accept = 1 - (1 - settings.target_accept) / 3
         settings = Settings(settings.chains, 2 * settings.draws, 2 * settings.tune, accept)
     if too_coarse or longer:
-        fit, modes = refit(fit, modes, posterior, sampled, quiet)
+        fit, modes = recentre(fit, modes, posterior, sampled, quiet)
         sampled = sampled.at(sampled.level + too_coarse)
         posterior = run(sampled, settings)
         too_coarse = not _resolves(sampled, posterior)

@@ -70,7 +70,7 @@ def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensi
     return compiled
 
 
-def draw(
+def sample_posterior(
     likelihood: Likelihood,
     group: Group,
     transport: Transport,

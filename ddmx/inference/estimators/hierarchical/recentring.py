@@ -17,7 +17,7 @@ from ddmx.parallel import Workers
 _DRAWS = 200
 
 
-def refit(
+def recentre(
     fit: Approximation, modes: Modes, posterior: Posterior, likelihood: Likelihood, workers: Workers
 ) -> tuple[Approximation, Modes]:
     """Return the approximation and the modes, recentred on a posterior."""

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.data.conditions import as_array, combinations
-from ddmx.inference.design.condition_values import Natural
+from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.hierarchical.posterior import Posterior
 from ddmx.inference.results.tree import coefficient_table
@@ -23,12 +23,12 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
     """Return each parameter's estimates by subject and condition, and the model's detail."""
     design, coefs = space.design, space.coefficients(posterior.coefs)
     to_group = space.across([term.basis.to_group for term in space.terms.values()])
-    location, natural = posterior.location @ to_group.T, Natural(design)
-    levels = {name: natural.levels(design.depends_on(name)) for name in design.spec.roles}
-    draws = _subject_draws(natural, coefs, {n: levels[n][1] for n in design.terms})
-    held = natural(coefs[0, 0], np.arange(len(design.subjects)))
+    location, by_condition = posterior.location @ to_group.T, ConditionValues(design)
+    levels = {name: by_condition.levels(design.depends_on(name)) for name in design.spec.roles}
+    draws = _subject_draws(by_condition, coefs, {n: levels[n][1] for n in design.terms})
+    held = by_condition(coefs[0, 0], np.arange(len(design.subjects)))
     shape, touching = location.shape, space.at_wall(posterior.coefs.mean(axis=(0, 1)))
-    typical = Natural(design, group=True)
+    typical = ConditionValues(design, group=True)
     group = typical(location.reshape(-1, shape[2]), np.zeros(shape[0] * shape[1], int))
 
     estimates: dict[str, np.ndarray] = {}
@@ -49,7 +49,10 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
             typical_draws = group[p][:, example].reshape(*shape[:2], -1)
             variables[name] = (*_SAMPLE, "subject", *dims), draws[name][..., pick]
             variables[f"{name}_group"] = (*_SAMPLE, *dims), typical_draws[..., pick]
-        present, pressed = natural.present(name, pooled=True), np.zeros(natural.shape, dtype=bool)
+        present, pressed = (
+            by_condition.present(name, pooled=True),
+            np.zeros(by_condition.shape, dtype=bool),
+        )
         for suffix, values in zip(("", "_se", "_lower", "_upper"), summary, strict=True):
             estimates[name + suffix] = np.where(present, values, np.nan).astype(float)
         if name in space.terms:
@@ -85,16 +88,16 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
 
 
 def _subject_draws(
-    natural: Natural, coefs: Floats, examples: dict[str, np.ndarray]
+    by_condition: ConditionValues, coefs: Floats, examples: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Return each free parameter by (chain, draw, subject, level), in single precision."""
     chains, count, subjects, size = coefs.shape
-    rows = {name: list(natural.design.spec.roles).index(name) for name in examples}
+    rows = {name: list(by_condition.design.spec.roles).index(name) for name in examples}
     draws = {
         n: np.empty((chains, count, subjects, len(e)), np.float32) for n, e in examples.items()
     }
     for s in range(subjects):
-        values = natural(coefs[:, :, s].reshape(-1, size), np.full(chains * count, s))
+        values = by_condition(coefs[:, :, s].reshape(-1, size), np.full(chains * count, s))
         for name, example in examples.items():
             draws[name][:, :, s] = values[rows[name]][:, example].reshape(chains, count, -1)
     return draws

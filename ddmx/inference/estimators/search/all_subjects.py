@@ -151,7 +151,7 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
     own, shared, even = search.design.own[subjects], search.design.shared, _even(search)
     curvature, left = np.zeros_like(at.curvature), np.full(len(subjects), np.inf)
     rows = np.flatnonzero(np.isfinite(at.value))
-    smooth = ~(search.is_t0 & search.spiky)
+    smooth = ~(search.is_t0 & search.has_spikes)
     for attempt in range(4):
         if not rows.size:
             break

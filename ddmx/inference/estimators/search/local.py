@@ -35,8 +35,10 @@ class Search:
             # Its typical range is far wider than any step that a fit should take.
             self.width[design.span("t0")] /= 4
         trialwise = likelihood.order is not None
-        self.spiky = trialwise and starts_at_bound(design.spec) and not design.sampled
-        self.hops = bool(t0) and trialwise and (self.spiky or design.spec.roles["p_outlier"] != 0)
+        self.has_spikes = trialwise and starts_at_bound(design.spec) and not design.sampled
+        self.hops = (
+            bool(t0) and trialwise and (self.has_spikes or design.spec.roles["p_outlier"] != 0)
+        )
         self.cheap = (
             likelihood.solver.exact and design.spec.roles["sz"] == design.spec.roles["st0"] == 0
         )
@@ -75,8 +77,8 @@ class Search:
             trials = self.design.n_trials[subjects, None, None]
             curvature = np.diag(self.width**-2) * (trials + 10.0)
         limits = np.where(free, self.box[0], x), np.where(free, self.box[1], x)
-        if self.spiky and (held := free & self.on_spike(x)).any():
-            link, room = self.design.terms["t0"].link, 0.95 * self.design.observed.rules.resolution
+        if self.has_spikes and (held := free & self.on_spike(x)).any():
+            link, room = self.design.terms["t0"].link, 0.95 * self.design.scored.rules.resolution
             limits[0][held] = x[held]
             limits[1][held] = np.minimum(
                 limits[1][held], link.coefficient(link.value(x[held]) + room)
@@ -87,7 +89,7 @@ class Search:
     def curvature(self, x: Floats, subjects: Ints) -> Floats:
         """Measure the negative Hessian. Among spikes, the step in ``t0`` spans several."""
         steps = self.width * (1e-4 if self.likelihood.solver.exact else 2e-3)
-        search = self.blurred() if self.spiky else self
+        search = self.blurred() if self.has_spikes else self
         return measure_curvature(search.objective(subjects), x, tuple(self.box), steps)
 
     def polish(self, at: Climb, subjects: Ints, free: Bools, tolerance: float = TIGHT) -> Climb:
@@ -95,7 +97,7 @@ class Search:
         if not self.likelihood.solver.exact:
             tolerance = max(tolerance, 1e-4)
         at = self.climb(at.x, subjects, free, tolerance, at.curvature)
-        if self.spiky and self.design.spec.roles["sz"] != 1:
+        if self.has_spikes and self.design.spec.roles["sz"] != 1:
             # Unless the starts reach a bound there is no spike, and t0 may be better earlier.
             earlier = self.climb(
                 at.x - 1e-8 * (self.on_spike(at.x) & free), subjects, free, tolerance, at.curvature
@@ -105,7 +107,7 @@ class Search:
 
     def spikes(self, times: Floats) -> Floats:
         """Return each ``t0`` at which a recording interval starts at zero decision time."""
-        return np.unique(times) - self.design.observed.rules.resolution / 2 + 1e-12
+        return np.unique(times) - self.design.scored.rules.resolution / 2 + 1e-12
 
     def on_spike(self, x: Floats) -> Bools:
         """Mark the ``t0`` coefficients that sit exactly on a spike."""
@@ -117,7 +119,7 @@ class Search:
 
     @cached_property
     def _all_spikes(self) -> Floats:
-        return self.spikes(self.design.observed.time).round(10)
+        return self.spikes(self.design.scored.time).round(10)
 
     def blurred(self) -> "Search":
         """Return the search with some spread in ``t0``, which smooths the spikes away."""
@@ -148,12 +150,12 @@ class Search:
 
     def times(self, subject: int, coefficient: int | None = None) -> Floats:
         """Return a subject's sorted RTs: all, or those that a ``t0`` coefficient serves."""
-        observed, term = self.design.observed, self.design.terms["t0"]
-        rows = slice(*np.searchsorted(observed.subject, [subject, subject + 1]))
+        scored, term = self.design.scored, self.design.terms["t0"]
+        rows = slice(*np.searchsorted(scored.subject, [subject, subject + 1]))
         if coefficient is None or term.matrix is None:
-            return np.sort(observed.time[rows])
+            return np.sort(scored.time[rows])
         served = term.matrix[rows, coefficient - self.design.span("t0").start] != 0
-        return np.sort(observed.time[rows][served] if served.any() else observed.time[rows])
+        return np.sort(scored.time[rows][served] if served.any() else scored.time[rows])
 
 
 def top(value: Floats, count: int) -> Ints:

@@ -22,12 +22,12 @@ def best_optimum(search: Search, x: Floats, subjects: Ints, free: Bools) -> Clim
     if not free.any():
         return search.climb(x, subjects, free, ROUGH)
     coarse = search.using(search.likelihood.at(COARSE))
-    smooth = coarse.blurred() if search.spiky else coarse
+    smooth = coarse.blurred() if search.has_spikes else coarse
     starts = [_screen(smooth, family, x, subjects, free) for family in _families(search)]
     ends = _climb_all(smooth, np.concatenate(starts, axis=1), subjects, free)
     value = ends.value.reshape(len(subjects), -1)
     at = ends.take(top(value, 1))
-    if search.hops and search.spiky:
+    if search.hops and search.has_spikes:
         at = hop_over_spikes(coarse, at, subjects, free)
     elif search.hops:
         at = hop_over_valleys(coarse, at, subjects, free)

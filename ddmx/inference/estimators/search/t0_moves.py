@@ -24,7 +24,7 @@ def moved(search: Search, x: Floats, subjects: Ints, k: int, count: int) -> Floa
 
 
 def _places(search: Search, times: Floats, now: float, count: int) -> Floats:
-    if not search.spiky:
+    if not search.has_spikes:
         return np.linspace(0.8 * min(times[0], now), times[len(times) // 12], count)
     # Before the first spike, and in wide gaps, there can be smooth optima too.
     spikes = search.spikes(times)
