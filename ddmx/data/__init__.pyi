@@ -9,6 +9,10 @@ from .published import fetch as fetch
 from .reading.reader import read_table as read_table
 from .reading.reader import read_trials as read_trials
 from .reading.sources import source_files as source_files
+from .responses import require_two_responses as require_two_responses
+from .responses import response_codes as response_codes
+from .responses import response_labels as response_labels
+from .responses import with_responses as with_responses
 from .row_counts import exclusions as exclusions
 from .row_counts import summary as summary
 from .trials import as_trials as as_trials

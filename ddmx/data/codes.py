@@ -16,6 +16,7 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.data.columns import as_numbers, fold, is_numeric, label, matches
 from ddmx.data.levels import plain
+from ddmx.data.responses import require_two_responses
 from ddmx.errors import DdmxError
 
 Sides: TypeAlias = dict[str, int]
@@ -87,7 +88,7 @@ def response_mapping(trials: xr.Dataset) -> Sides:
 
 def is_coded(trials: xr.Dataset) -> bool:
     """Say whether the codes of these trials have been decided."""
-    return "column_codes" in trials.attrs or "response_mapping" in trials.attrs
+    return any(key in trials.attrs for key in ("column_codes", "response_mapping", "responses"))
 
 
 def mark_table(frame: pd.DataFrame, signed: Iterable[str] = ()) -> pd.DataFrame:
@@ -120,6 +121,7 @@ def side(trials: xr.Dataset, column: pd.Series) -> Floats:
     A column that the reader did not code is taken to hold signs or the file's response codes.
     """
     name, column = str(column.name), plain(column)
+    require_two_responses(trials, f"Taking {name!r} as a side")
     responses = response_mapping(trials) or PLUS_MINUS
     candidates = [responses, ZERO_ONE] if responses.items() <= PLUS_MINUS.items() else [responses]
     if name == "stimulus" or name in column_codes(trials):

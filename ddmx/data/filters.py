@@ -190,5 +190,5 @@ def select(
     row_filter.keep(view, [*_rules(keep or {}), equal])
     row_filter.drop(view, drop or {})
     row_filter.require_rows()
-    selected = from_frame(frame[row_filter.kept].drop(columns="trial"), like=trials)
+    selected = from_frame(frame[row_filter.kept], like=trials)
     return row_filter.record(selected)

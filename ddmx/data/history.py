@@ -54,7 +54,7 @@ def add_history(
     signed = {"response", "stimulus", *column_codes(trials)}
     copies = [new for new, (name, _) in lag_names(frame, history).items() if name in signed]
     lagged = from_frame(frame.assign(**lag_columns(frame, history)), like=trials)
-    return with_codes(lagged, {name: {} for name in copies})
+    return as_trials(with_codes(lagged, {name: {} for name in copies}))
 
 
 def lag_names(frame: pd.DataFrame, history: History) -> dict[str, tuple[str, int]]:

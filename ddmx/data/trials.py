@@ -11,6 +11,7 @@ import xarray as xr
 
 from ddmx.data import codes
 from ddmx.data.levels import as_factor, is_factor, level_attrs, levels_of, plain
+from ddmx.data.responses import response_codes, response_labels, with_responses
 from ddmx.errors import DdmxError, unknown
 from ddmx.limits import check_limit
 
@@ -28,7 +29,8 @@ def as_trials(
     ----------
     source
         A Dataset with ``rt`` (s) and ``response`` (+1/-1) on (subject, trial) or on ``trial``
-        alone, or anything that `ddmx.read_trials` reads without options.
+        alone, or anything that `ddmx.read_trials` reads without options. For three or more
+        responses, see `with_responses`.
     like
         Trials that were already read. Their column names, codes, levels and kind of subject ids
         apply to ``source``. Their filters, recodes and history do not.
@@ -41,9 +43,12 @@ def as_trials(
     if like is not None:
         from ddmx.data.reading.new_trials import conform, read_like
 
-        if isinstance(source, xr.Dataset):
-            return conform(_validated(source), as_trials(like))
-        return read_like(source, as_trials(like), placeholder_rt)
+        like = as_trials(like)
+        if not isinstance(source, xr.Dataset):
+            return read_like(source, like, placeholder_rt)
+        if not codes.is_coded(source):
+            source = with_responses(source, response_labels(like))
+        return conform(_validated(source), like)
     if not isinstance(source, xr.Dataset):
         from ddmx.data.reading.reader import read_trials
 
@@ -98,6 +103,8 @@ def _validated(source: xr.Dataset) -> xr.Dataset:
     rt, response = trials["rt"], trials["response"]
     if rt.dtype.kind not in "iuf" or response.dtype.kind not in "iuf":
         raise DdmxError("rt and response must be numbers. Use ddmx.read_trials to code them.")
+    if (labels := response_labels(trials)) is not None and len(labels) < 3:
+        raise DdmxError(f"The attribute 'responses' is {labels}. Drop it; code two as -1 and +1.")
     omitted = trials.get("omitted", xr.zeros_like(rt, dtype=bool))
     trials = trials.assign(
         rt=rt.astype(float, copy=False),
@@ -105,6 +112,24 @@ def _validated(source: xr.Dataset) -> xr.Dataset:
         omitted=omitted if omitted.dtype == bool else omitted == 1,
     )
     _check_values(trials)
+    return trials if response_labels(trials) is None else _with_response_levels(trials)
+
+
+def _with_response_levels(trials: xr.Dataset) -> xr.Dataset:
+    """Declare the stimulus and the history as factors, so that no formula fits a slope to them."""
+    valid = response_codes(trials)
+    for name in column_names(trials):
+        if name == "stimulus" or codes.history_role(name):
+            stray = trials[name].notnull() & ~trials[name].isin(valid) & is_trial(trials)
+            if not stray.any():
+                factor = trials[name].assign_attrs(levels=json.dumps(valid.tolist()))
+                trials = trials.assign({name: factor})
+            elif name == "stimulus":
+                raise DdmxError(
+                    f"The stimulus holds {trials[name].where(stray).to_series().dropna().iloc[0]}, "
+                    f"but must be the code of the correct response, from 0 to {len(valid) - 1}. "
+                    "Code it so, or give the column another name."
+                )
     return trials
 
 
@@ -129,11 +154,12 @@ def _with_dims(trials: xr.Dataset) -> xr.Dataset:
 
 def _check_values(trials: xr.Dataset) -> None:
     rt, response, omitted = (trials[name].to_numpy() for name in CORE)
-    answered = ~np.isnan(rt)
+    answered, valid = ~np.isnan(rt), response_codes(trials)
+    expected = "+1 or -1" if len(valid) == 2 else f"a whole number from 0 to {len(valid) - 1}"
     faults = {
         "rt must be positive and finite": answered & ((rt <= 0) | np.isinf(rt)),
         "a trial needs both rt and response, or neither": answered == np.isnan(response),
-        "response must be +1 or -1": answered & (np.abs(response) != 1),
+        f"response must be {expected}": answered & ~np.isin(response, valid),
         "an omitted trial cannot have an rt": answered & omitted,
     }
     for rule, broken in faults.items():
@@ -195,7 +221,10 @@ def to_frame(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.Dat
             text = pd.Series(values, dtype="str")
             values = text.mask(text == "")
         table[name] = as_factor(pd.Series(values, name=name, copy=False), levels_of(trials[name]))
-    return codes.mark_table(pd.DataFrame(table, copy=False), codes.column_codes(trials))
+    frame = pd.DataFrame(table, copy=False)
+    if response_labels(trials):
+        frame.attrs["responses"] = trials.attrs["responses"]
+    return codes.mark_table(frame, codes.column_codes(trials))
 
 
 def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Dataset:
@@ -214,13 +243,15 @@ def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Datase
         "Every subject is padded to the longest: check `subject`, or read fewer columns.",
     )
     variables = {}
-    for name, column in frame.drop(columns="subject").items():
+    for name, column in frame.drop(columns=list(DIMS), errors="ignore").items():
         values, fill = _storable(plain(column))
         padded = np.full(shape, fill, dtype=values.dtype)
         padded[row, position] = values
         variables[name] = (DIMS, padded, level_attrs(column))
     coords = {"subject": np.array(subjects.tolist()), "trial": np.arange(shape[1])}
-    return xr.Dataset(variables, coords, attrs={} if like is None else dict(like.attrs))
+    if like is None:
+        return with_responses(xr.Dataset(variables, coords), response_labels(frame))
+    return xr.Dataset(variables, coords, dict(like.attrs))
 
 
 def _storable(column: pd.Series) -> tuple[np.ndarray, Any]:
@@ -238,7 +269,8 @@ def _storable(column: pd.Series) -> tuple[np.ndarray, Any]:
 def data_hash(trials: xr.Dataset) -> str:
     """Return the SHA-256 of the content and declared levels, whatever the padding or layout."""
     frame = to_frame(trials).drop(columns="trial")
-    digest = hashlib.sha256()
+    labels = response_labels(frame)
+    digest = hashlib.sha256(json.dumps(labels).encode() if labels else b"")
     for name in sorted(frame):
         column, levels = plain(frame[name]), []
         if name != "subject" and column.dtype.kind in "biuf":

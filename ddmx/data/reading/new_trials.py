@@ -15,6 +15,7 @@ from ddmx.data.reading.assembly import SUBJECT_NAMES, Assembly, Decided
 from ddmx.data.reading.core_columns import SLOWEST_WITHOUT_UNIT
 from ddmx.data.reading.loading import load
 from ddmx.data.reading.sources import Source, Table
+from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import reading
 from ddmx.data.trials import code_once, column_names, to_frame
 from ddmx.errors import DdmxError
@@ -114,6 +115,11 @@ def _with_ids(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
 
 def conform(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
     """Give a valid Dataset the levels and kind of ids of ``like``, and its codes if need be."""
+    if response_labels(trials) != response_labels(like):
+        raise DdmxError(
+            f"These trials have the responses {response_labels(trials) or [-1, 1]}, but the "
+            f"earlier ones {response_labels(like) or [-1, 1]}. Read both with the same `responses`."
+        )
     ours, theirs = codes.response_mapping(trials), codes.response_mapping(like)
     if ours != codes.PLUS_MINUS and any(theirs.get(code) == -to for code, to in ours.items()):
         raise DdmxError(
