@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class DdmxError(ValueError):
@@ -22,3 +23,10 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> DdmxError:
     close = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return DdmxError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    """Return a whole number that is at least ``least``."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    return int(value)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ddmx.errors import DdmxError, FitWarning
+from ddmx.errors import FitWarning
 from ddmx.parallel import Workers, count_cores
 
 Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
@@ -25,10 +25,3 @@ def run_jobs(
     # Both settings are global. Making them here means that no job can restore a looser one.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=FitWarning):
         return Workers(count_cores(n_jobs)).map(lambda job: function(*job), jobs)
-
-
-def check_count(name: str, value: Any, least: int) -> int:
-    """Return a whole number that is at least ``least``."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise DdmxError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ddmx.data import as_trials
 from ddmx.inference.design.space import Coordinates, Space
+from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.bins import binned_likelihood
 from ddmx.inference.spec import Spec
 
 
@@ -25,11 +25,9 @@ def describe(
     The resolved options and the counts of trials left out are in ``attrs``.
     """
     design = build_design(spec, as_trials(trials), method, [*require, *bin_by])
-    design = Space(design, method == "hierarchical")
-    if method == "gsquare":
-        binned_likelihood(design, bin_by)
+    space = get_estimator(method).check(design, bin_by)
     columns = ["parameter", "role", "formula", "link", "bounds", "prior"]
-    table = pd.DataFrame([_row(design, name) for name in spec.roles], columns=columns).fillna("")
+    table = pd.DataFrame([_row(space, name) for name in spec.roles], columns=columns).fillna("")
     table.attrs = design.options
     return table
 

@@ -8,24 +8,21 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 import ddmx
 from ddmx.data import as_trials, data_hash
-from ddmx.errors import DdmxError, FitWarning, unknown
+from ddmx.errors import DdmxError, FitWarning, check_count
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.mistakes import lone_levels, refuse_mistakes, refuse_outcomes
 from ddmx.inference.design.scored import Rules, score_trials
-from ddmx.inference.design.space import Space
-from ddmx.inference.estimators.point import fit_point
+from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.inference.results.tree import Estimates, gather
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Workers, count_cores
 
-METHODS = ("mle", "gsquare", "hierarchical")
-_SAMPLER_OPTIONS = ("chains", "draws", "tune")
+_KEYWORDS = ("seed", "n_jobs", "progress", "require", "bin_by")
 
 
 def fit(
@@ -70,13 +67,13 @@ def fit(
     xarray.DataTree
         Estimates on (model, subject, condition) in the root, and details under ``models``.
     """
-    check_options(method, seed, options)
+    options, seed = check_options(method, options, _KEYWORDS), check_count("seed", seed, 0)
     named, trials = _named(specs), as_trials(trials)
     binned = sorted({*_names(bin_by), *(c for spec in named.values() for c in spec.columns)})
     required = sorted({*_names(require), *binned})
     designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
     for design in designs.values() if len(designs) > 1 else ():
-        Space(design, method == "hierarchical")  # refuse any of them before fitting the first
+        get_estimator(method).check(design, binned)  # refuse any of them before fitting the first
     _warn_of_designs(designs)
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
@@ -100,9 +97,9 @@ def fit_designs(
     with threadpool_limits(1):
         for name, design in designs.items():
             workers = Workers(threads, f"Fitting {name}" if progress else None)
-            fitted[name] = _fit_one(design, method, int(seed), workers, bin_by, options)
+            fitted[name] = _fit_one(design, method, seed, workers, bin_by, options)
             _warn(name, design, fitted[name])
-    provenance = {"seed": int(seed), "data_hash": data_hash(trials), "versions": _versions()}
+    provenance = {"seed": seed, "data_hash": data_hash(trials), "versions": _versions()}
     return gather(trials, fitted, json.dumps(provenance))
 
 
@@ -110,33 +107,18 @@ def build_design(
     spec: Spec, trials: xr.Dataset, method: str, require: Iterable[str] = ()
 ) -> Design:
     """Learn a spec's encoding from the trials to be fitted, refusing what cannot be meant."""
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
+    sampled = get_estimator(method).sampled
     scored = score_trials(spec, trials, Rules.learn(spec, trials, require), None)
     refuse_outcomes(spec, scored)
-    design = Design(spec, Encoding.learn(spec, scored, method == "hierarchical"), scored)
+    design = Design(spec, Encoding.learn(spec, scored, sampled), scored)
     refuse_mistakes(design)
-    if not design.names and method == "hierarchical":
+    if not design.names and sampled:
         raise DdmxError("Every parameter is fixed, so there is nothing to sample. Free one.")
     return design
 
 
 def _names(columns: Iterable[str]) -> Iterable[str]:
     return [columns] if isinstance(columns, str) else columns
-
-
-def check_options(method: str, seed: int, options: Mapping[str, Any]) -> None:
-    for name in options:
-        if name not in _SAMPLER_OPTIONS:
-            raise unknown(
-                "option",
-                name,
-                ["seed", "n_jobs", "progress", "require", "bin_by", *_SAMPLER_OPTIONS],
-            )
-        if method in METHODS[:2] and options[name] is not None:
-            raise DdmxError(f"{name} applies only to method='hierarchical'.")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise DdmxError(f"seed must be a whole number, zero or more; got {seed!r}.")
 
 
 def _named(specs: Mapping[str, Spec | str] | Spec | str) -> dict[str, Spec]:
@@ -158,15 +140,8 @@ def _fit_one(
     bin_by: Sequence[str],
     options: Mapping[str, Any],
 ) -> Estimates:
-    settings: dict[str, Any] = {}
-    if method == "hierarchical":
-        from ddmx.inference.estimators.hierarchical.estimator import fit_hierarchical
-
-        fitted, settings = fit_hierarchical(design, seed, workers, **options)
-    else:
-        settings = {"bin_by": list(bin_by)} if method == "gsquare" else {}
-        fitted = fit_point(design, seed, workers, settings.get("bin_by"))
-    settings |= {
+    fitted = get_estimator(method).fit(design, seed, workers, bin_by, **options)
+    settings = fitted.settings | {
         "method": method,
         "seed": seed,
         **design.options,

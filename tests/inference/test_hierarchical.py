@@ -9,8 +9,8 @@ from scipy import stats
 import ddmx
 from ddmx import FitWarning, Free, Prior, Spec
 from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.hierarchical import nuts
 from ddmx.inference.estimators.hierarchical.approximation import approximate
-from ddmx.inference.estimators.hierarchical.estimator import nuts
 from ddmx.inference.estimators.hierarchical.modes import find_modes
 from ddmx.inference.estimators.hierarchical.posterior import log_posterior
 from ddmx.inference.estimators.hierarchical.transport import build_transport

@@ -9,11 +9,11 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.compare.contrasts import contrast
 from ddmx.compare.history.folds import FEWEST_IN_FOLD, UNUSED, deal_blocks, repetition_in_folds
 from ddmx.compare.history.spec import shifting, unpooled_spec
-from ddmx.compare.jobs import Mapper, check_count, run_jobs
+from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.statistics.correlations import METHODS
 from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold_values
 from ddmx.compare.statistics.dependent import TESTS
-from ddmx.errors import DdmxError, FitWarning, unknown
+from ddmx.errors import DdmxError, FitWarning, check_count, unknown
 from ddmx.inference.fitting import fit
 from ddmx.inference.results.tree import model_name, root_of, settings_of, spec_of, trials_of
 from ddmx.inference.spec import Spec

@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Bools, Ints
-from ddmx.compare.jobs import Mapper, check_count, run_jobs
+from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.data.conditions import group_rows
-from ddmx.errors import DdmxError
+from ddmx.errors import DdmxError, check_count
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.rank import determined
 from ddmx.inference.estimators.point import fit_point

@@ -9,12 +9,12 @@ import xarray as xr
 from ddmx.arrays import Bools, Floats
 from ddmx.compare.criteria import information_criteria
 from ddmx.compare.estimates import comparable
-from ddmx.compare.jobs import Mapper, check_count, run_jobs
+from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
 from ddmx.compare.recovery.simulated import Replicate
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, check_count, unknown
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import combine, model_name, model_names, spec_of
 from ddmx.inference.spec import Free

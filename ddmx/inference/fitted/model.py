@@ -15,8 +15,9 @@ from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.rank import determined
 from ddmx.inference.design.scored import score_trials
-from ddmx.inference.fitting import check_options, fit_designs
-from ddmx.inference.likelihood.bins import binned_digest, binned_likelihood
+from ddmx.inference.estimators.base import Estimator
+from ddmx.inference.estimators.registry import check_options, get_estimator
+from ddmx.inference.fitting import fit_designs
 from ddmx.inference.likelihood.trials import Likelihood
 from ddmx.inference.results.tree import detail, model_name, settings_of, spec_of, trials_of
 from ddmx.solvers.contract import FINE
@@ -81,6 +82,10 @@ class FittedModel:
         return settings_of(self.fits, self.name)
 
     @property
+    def estimator(self) -> Estimator:
+        return get_estimator(self.settings["method"])
+
+    @property
     def sampled(self) -> bool:
         return "posterior" in detail(self.fits, self.name).children
 
@@ -107,9 +112,7 @@ class FittedModel:
     @property
     def digest(self) -> str:
         """What identifies the observations behind a likelihood of these trials."""
-        if self.settings["method"] != "gsquare":
-            return self.design.scored.digest()
-        return binned_digest(binned_likelihood(self.design, self.settings.get("bin_by", ()))[0])
+        return self.estimator.digest(self.design, self.settings.get("bin_by", ()))
 
     def loglik(self) -> Floats:
         """Return the log-likelihood of each scored trial at the estimates."""
@@ -124,7 +127,7 @@ class FittedModel:
     def refit(self, trials: xr.Dataset, seed: int, **options: Any) -> xr.DataTree:
         """Fit other trials of the same subjects, with this model's encoding and estimator."""
         spec, encoding, settings = self.design.spec, self.design.encoding, self.settings
-        check_options(settings["method"], seed, options)
+        options = check_options(settings["method"], options)
         design = Design(
             spec, encoding, score_trials(spec, trials, encoding.rules, self.design.windows)
         )
@@ -154,10 +157,7 @@ class FittedModel:
 
     def _require_stored_loglik(self) -> None:
         """Without a signature of a plug-in's dynamics, its likelihood shows whether it changed."""
-        if (
-            type(self.design.spec.model).__module__.startswith("ddmx.")
-            or "gsquare" in self.settings.values()
-        ):
+        if type(self.design.spec.model).__module__.startswith("ddmx.") or self.estimator.binned:
             return
         stored = self.fits["loglik"]
         stored = stored.sel(model=self.name) if "model" in stored.dims else stored

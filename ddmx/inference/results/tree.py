@@ -44,6 +44,7 @@ class Estimates:
     variables: dict[str, Any]
     detail: xr.DataTree
     warnings: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
