@@ -1,6 +1,6 @@
 """The errors that ddmx raises for input that the user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -15,6 +15,13 @@ class UnresolvedError(DdmxError):
 
 class FitWarning(UserWarning):
     """A fit did not converge, left trials out, or has a doubt about them."""
+
+
+def require_known(kind: str, names: Iterable[object], valid: Collection[object]) -> None:
+    """Raise `unknown` for the first of ``names`` that is not ``valid``."""
+    for name in names:
+        if name not in valid:
+            raise unknown(kind, name, valid)
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> DdmxError:

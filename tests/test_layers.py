@@ -6,7 +6,8 @@ import pytest
 import ddmx
 
 LAYERS = [
-    *("arrays", "errors", "limits", "parallel", "data", "solvers", "observation", "models"),
+    *("arrays", "atomic", "errors", "limits", "options", "parallel"),
+    *("data", "solvers", "observation", "models"),
     *("theory", "inference"),
     *("behavior", "compare", "plot", "report", "experiments", "cli", "__main__", "__init__"),
 ]

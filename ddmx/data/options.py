@@ -1,12 +1,12 @@
 """The options of the reader. Every one is a plain value that TOML can hold."""
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
-from pydantic import model_validator as validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.options import Options
 
 
 def as_list(value: Any) -> list[Any]:
@@ -20,35 +20,13 @@ Names = Annotated[list[str], BeforeValidator(as_list)]
 Filter = Mapping[str, Any] | list[Mapping[str, Any]]
 
 
-class Options(BaseModel):
-    """Options that refuse a misspelt name by listing the valid ones."""
+class _ReaderOptions(Options):
+    """A column's name may be given as a number."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
-
-    @validator(mode="before")
-    @classmethod
-    def _refuse_unknown(cls, given: Any) -> Any:
-        valid = [field.alias or name for name, field in cls.model_fields.items()]
-        for name in given if isinstance(given, Mapping) else ():
-            if name not in valid:
-                raise unknown("option", name, valid)
-        return given
-
-    @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Self:
-        """Validate ``given``, raising a `DdmxError` that names the option at fault."""
-        try:
-            return cls.model_validate({k: v for k, v in given.items() if v is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            if isinstance(cause := first.get("ctx", {}).get("error"), DdmxError):
-                raise cause from None
-            raise DdmxError(
-                f"Option {first['loc'][0]!r} cannot hold {first['input']!r}. {first['msg']}."
-            ) from None
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class Recode(Options):
+class Recode(_ReaderOptions):
     """How to make one column from another. The steps run in the order of the fields."""
 
     source: str | None = Field(None, alias="from")
@@ -62,7 +40,7 @@ class Recode(Options):
     bins: list[float] | None = None
 
 
-class History(Options):
+class History(_ReaderOptions):
     """Which lagged columns to make; see `ddmx.data.add_history`."""
 
     columns: Names | None = None
@@ -72,7 +50,7 @@ class History(Options):
     overwrite: bool = False
 
 
-class TableOptions(Options):
+class TableOptions(_ReaderOptions):
     """How a file is laid out; see `ddmx.read_trials`."""
 
     columns: list[str] | None = None

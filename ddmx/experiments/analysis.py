@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.schema.declaration import Strict
+from ddmx.options import Options
 from ddmx.report.items import Figure, Item, Note, Table
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["Analysis", "Figure", "Item", "Note", "Table", "list_analyses", "register_analysis"]
 
 
-class Analysis(Strict):
+class Analysis(Options):
     """Something to compute from a study. Subclass it, declare its options as fields, write `run`.
 
     The runner applies the fields below, which all analyses share, before it calls `check` or `run`.

@@ -13,10 +13,10 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis
 from ddmx.experiments.running.splitting import groups_of
 from ddmx.experiments.running.units import Key, Unit
-from ddmx.experiments.schema.declaration import located
 from ddmx.experiments.schema.experiment import Experiment
 from ddmx.experiments.schema.loading import load_experiment
 from ddmx.experiments.study import Study
+from ddmx.options import located
 
 
 def check(experiment: Experiment | str | Path, say: Callable[[str], object] = print) -> Study:

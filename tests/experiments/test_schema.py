@@ -122,3 +122,19 @@ def test_an_analysis_needs_a_free_name_and_a_run_method(own_registries):
         register_analysis("estimates")(Mine)
     with pytest.raises(ddmx.DdmxError, match="define run"):
         register_analysis("idle")(Analysis)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"path": 3}, "path: Input is not a valid path"),
+        ({"missing": {"rt": {}}}, "data.one: missing.rt: Input should be"),
+        ({"history": {"lags": [1, 0]}}, "history: lags.1: Input should be greater than 0; got 0"),
+        ({"history": {1: 2}}, "history: Unknown key 1. Choose from: columns, lags"),
+    ],
+)
+def test_a_faulty_value_gets_one_line_that_leads_to_it(pilot, options, message):
+    source = {} if "path" in options else {"trials": pilot}
+    with pytest.raises(ddmx.DdmxError, match=message) as caught:
+        check(Experiment(data={"one": source | options}, analyses=[]))
+    assert "\n" not in str(caught.value)

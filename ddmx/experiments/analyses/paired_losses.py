@@ -13,8 +13,8 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.common.requirements import require_rivals
 from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.schema.declaration import Strict
 from ddmx.experiments.study import Study, stacked
+from ddmx.options import Options
 from ddmx.report.methods import listed
 
 Loss = Literal["nll", "aic", "bic", "performance"]
@@ -41,7 +41,7 @@ class LossTable(OutsideTable):
     group: str | None = None
 
 
-class Exclusion(Strict):
+class Exclusion(Options):
     """Leaves out the fits whose loss is ``sds`` standard deviations or more above the mean.
 
     Parameters

@@ -15,8 +15,8 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.common.figures import grids, p_text
 from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.schema.declaration import Strict
 from ddmx.experiments.study import Study
+from ddmx.options import Options
 from ddmx.report.methods import listed
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ class EstimateTable(OutsideTable):
     variables: dict[str, str | list[str]]
 
 
-class Estimate(Strict):
+class Estimate(Options):
     """A parameter of one of the experiment's models."""
 
     model: str
     parameter: str
 
 
-class Components(Strict):
+class Components(Options):
     """The options of `ddmx.compare.pca`."""
 
     components: PositiveInt | None = None

@@ -11,13 +11,13 @@ from pydantic import ConfigDict, model_validator
 
 import ddmx.data
 from ddmx.errors import DdmxError
-from ddmx.experiments.schema.declaration import Strict
 from ddmx.experiments.schema.simulation import Simulation
+from ddmx.options import Options
 
 SOURCES = ("path", "published", "trials", "simulate")
 
 
-class Data(Strict):
+class Data(Options):
     """One data set. Give one source; any other key is an option of `ddmx.read_trials`.
 
     Parameters

@@ -1,22 +1,21 @@
 """What an experiment declares. TOML files and Python scripts build the same objects."""
 
 import re
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analysis import Analysis, as_analysis
 from ddmx.experiments.schema.data import Data, as_data
-from ddmx.experiments.schema.declaration import Strict, located
 from ddmx.experiments.schema.loading import load_plugin
+from ddmx.options import Options, located
 
 DEFAULT_ANALYSES = ("information_criteria", "estimates", "goodness_of_fit")
 
 
-class Estimator(Strict):
+class Estimator(Options):
     """The options of `ddmx.fit`. A method's name alone stands for its defaults."""
 
     method: Literal["mle", "gsquare", "hierarchical"] = "mle"
@@ -43,7 +42,7 @@ def _as_estimator(declared: Any) -> Any:
 AnyEstimator = Annotated[Estimator, BeforeValidator(_as_estimator)]
 
 
-class FromFit(Strict):
+class FromFit(Options):
     """Fixes a parameter at each subject's estimates from another fit.
 
     Parameters
@@ -61,7 +60,7 @@ class FromFit(Strict):
     parameter: str | None = None
 
 
-class Model(Strict):
+class Model(Options):
     """One model to fit. Any other key is a parameter or an option of `ddmx.Spec`.
 
     Parameters
@@ -106,7 +105,7 @@ def _as_model(declared: Any) -> Any:
     return declared if isinstance(declared, dict | Model) else Model(model=declared)
 
 
-class Experiment(Strict):
+class Experiment(Options):
     """Data sets, the models to fit to them, an estimator and analyses.
 
     Parameters
@@ -164,12 +163,12 @@ class Experiment(Strict):
                 )
         for name, model in self.models.items():
             with located(f"models.{name}"):
-                _require("data set", [*(model.data or ()), *model.per_data], self.data)
+                require_known("data set", [*(model.data or ()), *model.per_data], self.data)
                 self._inherited(name, None)
         for index, analysis in enumerate(self.analyses):
             with located(f"analyses.{index}"):
-                _require("data set", analysis.data or (), self.data)
-                _require("model", analysis.models or (), self.models)
+                require_known("data set", analysis.data or (), self.data)
+                require_known("model", analysis.models or (), self.models)
         return self
 
     def resolve(self, model: str, data: str) -> Model | None:
@@ -183,13 +182,7 @@ class Experiment(Strict):
     ) -> dict[str, Any]:
         if name in heirs:
             raise DdmxError(f"`like` goes round in a circle: {' -> '.join((*heirs, name))}.")
-        _require("model", [name], self.models)
+        require_known("model", [name], self.models)
         model = self.models[name]
         base = self._inherited(model.like, data, (*heirs, name)) if model.like else {}
         return base | {"label": None} | model.declared() | model.per_data.get(data or "", {})
-
-
-def _require(kind: str, names: Iterable[str], valid: Collection[str]) -> None:
-    for name in names:
-        if name not in valid:
-            raise unknown(kind, name, valid)

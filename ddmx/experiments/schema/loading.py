@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import cloudpickle
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.schema.declaration import located
 from ddmx.models.code.imports import forget_edited, from_source
+from ddmx.options import located
 
 if TYPE_CHECKING:
     from ddmx.experiments.schema.experiment import Experiment

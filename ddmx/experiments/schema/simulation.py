@@ -11,8 +11,8 @@ from ddmx.arrays import Floats
 from ddmx.data.codes import mark_table
 from ddmx.data.levels import is_text
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.schema.declaration import Strict
 from ddmx.limits import check_limit
+from ddmx.options import Options
 
 Levels = Annotated[list[int | float | str], Field(min_length=1)]
 PREVIOUS = "prevresp"
@@ -22,7 +22,7 @@ def _as_mean(value: Any) -> Any:
     return {"mean": value} if isinstance(value, int | float) else value
 
 
-class Normal(Strict):
+class Normal(Options):
     """A value drawn once for each subject. A plain number stands for its mean."""
 
     mean: float = 0.0
@@ -39,7 +39,7 @@ class Generating(Normal):
     effects: dict[str, Annotated[Normal, BeforeValidator(_as_mean)]] = Field(default_factory=dict)
 
 
-class Simulation(Strict):
+class Simulation(Options):
     """A simulated data set. It also has a ``prevresp`` column, on which parameters may depend.
 
     Parameters

@@ -12,10 +12,10 @@ from ddmx.data.options import TableOptions
 from ddmx.data.reading.assembly import SUBJECT_NAMES
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.schema.declaration import Strict
+from ddmx.options import Options
 
 
-class OutsideTable(Strict):
+class OutsideTable(Options):
     """A file with a row for each fit. Any other key is an option of `ddmx.data.read_table`.
 
     Parameters
