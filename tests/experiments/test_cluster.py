@@ -5,7 +5,8 @@ import socket
 import pytest
 
 import ddmx
-from ddmx.experiments import executors, run
+from ddmx.experiments import run
+from ddmx.experiments.running import executors
 
 pytest.importorskip("distributed")
 

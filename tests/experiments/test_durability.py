@@ -14,8 +14,9 @@ import pytest
 import xarray as xr
 
 import ddmx
-from ddmx.experiments import executors, run, store
+from ddmx.experiments import run
 from ddmx.experiments.output.folder import open_folder
+from ddmx.experiments.running import executors, store
 from ddmx.experiments.running.units import Unit
 from ddmx.experiments.schema.loading import load_experiment, load_plugin
 
@@ -251,14 +252,13 @@ def test_a_foreign_report_stops_the_run_before_it_fits(study_file, tmp_path):
 
 
 def test_a_run_resumes_after_a_full_disk(study_file, tmp_path, monkeypatch):
-    def save_one(fits, path):
-        if list((tmp_path / "out/.ddmx/store").iterdir()):
+    def room_for_one_fit(descriptor):
+        if list((tmp_path / "out/.ddmx/store").glob("*.nc")):
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(fits, path)
 
-    path, save = study_file(MODELS), ddmx.save
+    path = study_file(MODELS)
     with monkeypatch.context() as patch, pytest.raises(ddmx.DdmxError, match="is full"):
-        patch.setattr(ddmx, "save", save_one)
+        patch.setattr(os, "fsync", room_for_one_fit)
         refitted(path)
     assert refitted(path) == {"plain", "staged"}
 
@@ -307,7 +307,8 @@ STUCK = """
 import os, time
 from pathlib import Path
 import pandas as pd
-from ddmx.experiments import Analysis, Experiment, executors
+from ddmx.experiments import Analysis, Experiment
+from ddmx.experiments.running import executors
 
 executors.WORTH_WORKERS = 0
 

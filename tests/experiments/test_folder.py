@@ -50,7 +50,7 @@ def test_publishing_can_stop_at_any_step(tmp_path, monkeypatch, step):
     calls, replace = count(), Path.replace
 
     def interrupted(source, target):
-        if next(calls) == step:
+        if target.parent.name != "scratch" and next(calls) == step:
             raise KeyboardInterrupt
         return replace(source, target)
 
@@ -70,14 +70,18 @@ def test_a_second_run_is_refused_while_the_first_holds_the_folder(tmp_path):
     assert tables(tmp_path) == {"a": "1"}
 
 
-def test_a_full_disk_leaves_no_partial_file(tmp_path):
-    def fill(path):
-        path.write_text("half")
+def test_a_full_disk_leaves_the_earlier_file_and_no_partial_one(tmp_path):
+    def fill():
+        yield b"half"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(DdmxError, match="is full"), open_folder(tmp_path) as folder:
-        folder.write(folder.private / "store" / "fit.nc", fill)
-    assert not list(tmp_path.rglob("*.nc"))
+    with open_folder(tmp_path) as folder:
+        folder.write(path := folder.private / "store" / "fit.nc", [b"ear", b"lier"])
+        before = set(tmp_path.rglob("*"))
+        with pytest.raises(DdmxError, match="is full"):
+            folder.write(path, fill())
+        assert set(tmp_path.rglob("*")) == before
+    assert path.read_bytes() == b"earlier"
 
 
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):

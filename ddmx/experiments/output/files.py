@@ -1,18 +1,19 @@
 """Turn items into files in the output folder and blocks of the report."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
-import ddmx
+from ddmx.atomic import Parts
 from ddmx.errors import DdmxError
 from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.folder import Folder
-from ddmx.experiments.running.store import Keys
 from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study
+from ddmx.inference.storage.files import as_netcdf
 from ddmx.report.figures import render
 from ddmx.report.items import Figure, Item, Note, Table
 from ddmx.report.page import Block, Picture, file_stem
@@ -62,16 +63,14 @@ class Outputs:
             for index, models in enumerate(study.same_rows(data))
         }
 
-        def write(path: Path) -> None:
+        def content() -> Parts:
             trees = {name: study.fits(*group) for name, group in groups.items()}
-            if not (one_data_set and len(trees) == 1):
-                ddmx.save(xr.DataTree(children=trees), path)
-            else:
-                ddmx.save(next(iter(trees.values())), path)
+            alone = one_data_set and len(trees) == 1
+            return as_netcdf(next(iter(trees.values())) if alone else xr.DataTree(children=trees))
 
         if groups:
-            key = Keys()(one_data_set, groups, [stored[key].name for key in study])
-            self._folder.stage(RESULTS, write, key)
+            key = json.dumps([one_data_set, groups, [stored[key].name for key in study]])
+            self._folder.stage(RESULTS, content, key)
 
     def _stage(self, stem: str, files: dict[str, bytes]) -> tuple[str, ...]:
         for suffix, content in files.items():

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +11,8 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from ddmx.atomic import Parts, write_whole
 from ddmx.errors import DdmxError
-
-Writer = Callable[[Path], object]
 
 
 class FolderError(DdmxError):
@@ -47,13 +45,12 @@ class Folder:
         self._staged: dict[str, Path] = {}
         self._keys: dict[str, str] = {}
 
-    def write(self, path: Path, writer: Writer) -> None:
+    def write(self, path: Path, content: Parts) -> None:
         """Create or replace a private file, whole or not at all."""
         with _writing(self.root):
-            path.parent.mkdir(exist_ok=True)
-            self._draft(path.suffix, writer).replace(path)
+            write_whole(path, content, self._scratch)
 
-    def stage(self, name: str, content: bytes | Writer, key: str = "") -> None:
+    def stage(self, name: str, content: bytes | Callable[[], Parts], key: str = "") -> None:
         """Prepare the output ``name``, which appears on `publish`.
 
         A file that was made under the same ``key`` is kept, without calling ``content``.
@@ -62,9 +59,9 @@ class Folder:
         if key and path.is_file() and _digest(path) + key in self._manifest.get(name, []):
             self._staged[name] = path
             return
-        writer = content if callable(content) else lambda path: path.write_bytes(content)
-        with _writing(self.root):
-            self._staged[name] = self._draft(Path(name).suffix, writer)
+        draft = self._scratch / uuid4().hex
+        self.write(draft, content() if callable(content) else [content])
+        self._staged[name] = draft
 
     def is_foreign(self, name: str) -> bool:
         """Tell whether ``name`` exists and is not exactly what ddmx wrote there."""
@@ -98,15 +95,8 @@ class Folder:
         return sorted(foreign & self._staged.keys())
 
     def _record(self, manifest: dict[str, list[str]]) -> None:
-        self.write(self._manifest_path, lambda path: path.write_text(json.dumps(manifest)))
+        self.write(self._manifest_path, [json.dumps(manifest).encode()])
         self._manifest = manifest
-
-    def _draft(self, suffix: str, writer: Writer) -> Path:
-        path = self._scratch / f"{uuid4().hex}{suffix}"
-        writer(path)
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
-        return path
 
 
 @contextmanager

@@ -12,9 +12,10 @@ import xarray as xr
 from pydantic import BaseModel
 
 import ddmx
+from ddmx.atomic import verified, with_checksum
 from ddmx.errors import DdmxError
 from ddmx.experiments.output.folder import Folder
-from ddmx.inference.storage.files import checksum, verified
+from ddmx.inference.storage.files import as_netcdf
 from ddmx.models.code.fingerprint import fingerprint, named_models
 from ddmx.models.code.libraries import environment
 from ddmx.models.registry import plugin_models
@@ -43,11 +44,9 @@ class Store:
     def put(self, key: str, result: object) -> None:
         """Store fits, a Dataset or a DataFrame atomically."""
         if isinstance(result, pd.DataFrame):
-            content = result.to_parquet()
-            content += checksum(content)
-            self._folder.write(self.path(key, ".parquet"), lambda path: path.write_bytes(content))
+            self._folder.write(self.path(key, ".parquet"), with_checksum(result.to_parquet()))
         elif isinstance(result, xr.DataTree | xr.Dataset):
-            self._folder.write(self.path(key), lambda path: ddmx.save(result, path))
+            self._folder.write(self.path(key), as_netcdf(result))
         else:
             raise DdmxError(
                 f"A job must return a DataFrame, a Dataset or fits; got {type(result).__name__}."

@@ -2,59 +2,40 @@
 
 import json
 import os
-import uuid
-import zlib
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import xarray as xr
 
+from ddmx.atomic import MARK, Parts, verified, with_checksum, write_whole
 from ddmx.errors import DdmxError
 from ddmx.inference.results.tree import FORMAT_VERSION
 from ddmx.inference.storage.migration import from_version_1
 
 _SPACED = "ddmx_coordinates"
-_MARK = "ddmx_checksum"
-"""It begins the checksum, and names an attribute that tells of it should the file's end be lost."""
-
-
-def checksum(content: bytes | memoryview) -> bytes:
-    """Return the bytes to append to ``content``. HDF5 ignores what follows its own data."""
-    return f"{_MARK} {zlib.crc32(content):08x}".encode()
-
-
-def verified(content: bytes | mmap) -> memoryview | None:
-    """Return ``content`` without its `checksum`, or None if it does not end in the right one."""
-    size = len(checksum(b""))
-    body = memoryview(content)[:-size]
-    return body if content[-size:] == checksum(body) else None
 
 
 def save(fits: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Write fits, or trials, to a netCDF file. A failed write leaves an earlier file whole."""
+    content = as_netcdf(fits)
+    write_whole(Path(path), content)
+
+
+def as_netcdf(fits: xr.DataTree | xr.Dataset) -> Parts:
+    """Return the content of the file that `save` writes."""
     if not isinstance(fits, xr.DataTree | xr.Dataset):
         raise DdmxError(f"save takes fits or trials, and then a path; got {type(fits).__name__}.")
     tree = xr.DataTree(fits) if isinstance(fits, xr.Dataset) else fits.copy()
     tree.attrs |= {"format_version": FORMAT_VERSION, "ddmx_content": type(fits).__name__}
-    tree.attrs[_MARK] = "CRC-32, in the last bytes of the file"
+    # HDF5 ignores what follows its own data. This tells of the checksum should the end be lost.
+    tree.attrs[MARK] = "CRC-32, in the last bytes of the file"
     for node in tree.subtree:
         # netCDF lists a variable's coordinates with spaces between them, so it cannot list these.
         own = node.to_dataset(inherit=False)
         if spaced := [name for name in own.coords if " " in str(name) and name not in own.dims]:
             node.dataset = own.reset_coords(spaced).assign_attrs({_SPACED: json.dumps(spaced)})
     # HDF5 copes badly with a full disk, so the file is made in memory and written in one go.
-    content = tree.to_netcdf(engine="h5netcdf")
-    target = Path(path)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines([content, checksum(content)])
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    return with_checksum(tree.to_netcdf(engine="h5netcdf"))
 
 
 def load(path: str | os.PathLike[str]) -> xr.DataTree | xr.Dataset:
@@ -83,14 +64,14 @@ def _read(path: Path) -> xr.DataTree:
     if _fails_checksum(path):
         raise DdmxError(
             f"{path} is damaged: it does not match its checksum. Restore it from a copy, or fit "
-            f"again. To change a file on purpose, write a new one without the attribute {_MARK}."
+            f"again. To change a file on purpose, write a new one without the attribute {MARK}."
         )
     try:
         with xr.open_datatree(path, engine="h5netcdf", decode_timedelta=False) as stored:
             tree = stored.load()
     except (OSError, ValueError, LookupError, RuntimeError, TypeError, AttributeError) as error:
         raise DdmxError(f"{path} is not a ddmx result, or is damaged: {error}") from None
-    tree.attrs.pop(_MARK, None)
+    tree.attrs.pop(MARK, None)
     for node in tree.subtree:
         if spaced := json.loads(node.attrs.pop(_SPACED, "[]")):
             node.dataset = node.to_dataset(inherit=False).set_coords(spaced)
@@ -103,6 +84,6 @@ def _fails_checksum(path: Path) -> bool:
     """A file that never had a checksum passes."""
     try:
         with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-            return verified(content) is None and content.find(_MARK.encode()) >= 0
+            return verified(content) is None and content.find(MARK.encode()) >= 0
     except (OSError, ValueError) as error:
         raise DdmxError(f"{path} cannot be read, or is damaged: {error}.") from None
