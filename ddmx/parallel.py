@@ -1,15 +1,20 @@
-"""Threads for work whose kernels release the GIL."""
+"""Independent jobs on threads, since the kernels release the GIL, and their progress."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ddmx.errors import DdmxError
+from ddmx.errors import DdmxError, FitWarning
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
+"""Returns ``[function(*job) for job in jobs]``, as `ddmx.experiments.Study.map` does."""
+ShowProgress = Callable[[int], None]
+"""Takes the number of steps that are done."""
 
 
 def count_cores(n_jobs: int | None) -> int:
@@ -41,16 +46,39 @@ class Workers:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    @contextmanager
-    def progress(self, total: int | None) -> Iterator[Callable[[int], None]]:
-        """Show a bar, and yield a function that takes how much of ``total`` is done."""
+    def progress(self, total: int | None) -> AbstractContextManager[ShowProgress]:
+        """Show a bar of ``total`` steps, if there is a label."""
         if self.label is None or total == 1:
-            yield lambda done: None
-            return
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
+            return nullcontext(lambda done: None)
+        return progress_bar(self.label, total)
 
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(escape(self.label), total=total)
-            yield lambda done: bar.update(task, completed=done)
+
+def run_jobs(
+    function: Callable[..., Any],
+    jobs: list[tuple[Any, ...]],
+    n_jobs: int | None,
+    mapper: Mapper | None,
+) -> list[Any]:
+    """Return ``function(*job)`` for each job, from ``mapper`` or else on threads."""
+    from threadpoolctl import threadpool_limits
+
+    if mapper is not None:
+        return mapper(function, jobs)
+    # Both settings are global. Making them here means that no job can restore a looser one.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=FitWarning):
+        return Workers(count_cores(n_jobs)).map(lambda job: function(*job), jobs)
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None, console: Any = None) -> Iterator[ShowProgress]:
+    """Show a bar on a rich ``console``, below any that it has, or else on standard error."""
+    from rich import progress
+    from rich.console import Console
+    from rich.markup import escape
+
+    columns = *progress.Progress.get_default_columns(), progress.TimeElapsedColumn()
+    with progress.Progress(
+        *columns, console=console or Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task(escape(title), total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -9,7 +9,6 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.compare.contrasts import contrast
 from ddmx.compare.history.folds import FEWEST_IN_FOLD, UNUSED, deal_blocks, repetition_in_folds
 from ddmx.compare.history.spec import shifting, unpooled_spec
-from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.statistics.correlations import METHODS
 from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold_values
 from ddmx.compare.statistics.dependent import TESTS
@@ -17,6 +16,7 @@ from ddmx.errors import DdmxError, FitWarning, check_count, unknown
 from ddmx.inference.fitting import fit
 from ddmx.inference.results.tree import model_name, root_of, settings_of, spec_of, trials_of
 from ddmx.inference.spec import Spec
+from ddmx.parallel import Mapper, run_jobs
 
 FOLDS = 4
 FEWEST_SUBJECTS = 4

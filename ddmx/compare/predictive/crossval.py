@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Bools, Ints
-from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.data.conditions import group_rows
 from ddmx.errors import DdmxError, check_count
@@ -13,7 +12,7 @@ from ddmx.inference.design.rank import determined
 from ddmx.inference.estimators.point import fit_point
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.parallel import Workers
+from ddmx.parallel import Mapper, Workers, run_jobs
 from ddmx.solvers.contract import FINE
 
 NEVER_HELD_OUT = -1

@@ -4,12 +4,11 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.compare.jobs import Mapper
 from ddmx.compare.predictive.draws import PointwiseDraws
 from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.errors import DdmxError
 from ddmx.inference.results.tree import detail
-from ddmx.parallel import Workers, count_cores
+from ddmx.parallel import Mapper, Workers, count_cores
 
 _LEAST_DRAWS = 100
 _MOST_VARIANCE = 0.4

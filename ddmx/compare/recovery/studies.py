@@ -9,7 +9,6 @@ import xarray as xr
 from ddmx.arrays import Bools, Floats
 from ddmx.compare.criteria import information_criteria
 from ddmx.compare.estimates import comparable
-from ddmx.compare.jobs import Mapper, run_jobs
 from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
@@ -18,6 +17,7 @@ from ddmx.errors import DdmxError, check_count, unknown
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import combine, model_name, model_names, spec_of
 from ddmx.inference.spec import Free
+from ddmx.parallel import Mapper, run_jobs
 
 POINT_CRITERIA, SAMPLED_CRITERIA = ("aic", "bic"), ("dic", "waic", "loo")
 

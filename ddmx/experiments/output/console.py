@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import rich.console
 from rich.text import Text
 
+from ddmx.parallel import ShowProgress, progress_bar
 from ddmx.report.items import Table
 from ddmx.report.tables import as_text, is_numeric
 
+# Both are judgements: a few screens, and the seconds before a log seems to hang.
 MOST_ROWS = 120
 LONGEST_SILENCE = 15.0
 
@@ -20,7 +21,7 @@ LONGEST_SILENCE = 15.0
 class _Task:
     title: str
     total: int
-    bar: Any = None
+    show: ShowProgress | None = None
     done: int = 0
 
 
@@ -61,7 +62,7 @@ class Console:
         outer, self._task = self._task, _Task(title, total)
         try:
             if self._rich.is_terminal and total:
-                with self._bar(outer):
+                with progress_bar(title, total, self._rich) as self._task.show:
                     yield
             else:
                 yield
@@ -72,8 +73,8 @@ class Console:
         """Finish a step, and print ``line`` about it."""
         task = self._task
         task.done += 1
-        if task.bar:
-            task.bar.advance(task.bar.task_ids[-1])
+        if task.show:
+            task.show(task.done)
         elif not line and time.monotonic() - self._last_line > LONGEST_SILENCE:
             line = task.title
         if line:
@@ -81,25 +82,3 @@ class Console:
             self._rich.print(
                 Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line), soft_wrap=True
             )
-
-    @contextmanager
-    def _bar(self, outer: _Task) -> Iterator[None]:
-        from rich import progress
-
-        bar = self._task.bar = outer.bar or progress.Progress(
-            progress.SpinnerColumn(),
-            "{task.description}",
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            console=self._rich,
-            transient=True,
-        )
-        row = bar.add_task(self._task.title, total=self._task.total)
-        bar.start()
-        try:
-            yield
-        finally:
-            bar.remove_task(row)
-            if not outer.bar:
-                bar.stop()

@@ -14,7 +14,6 @@ from io import BytesIO
 from typing import Any
 
 import cloudpickle
-from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
@@ -22,6 +21,7 @@ from ddmx.experiments.running.store import Keys
 from ddmx.models.code.imports import from_source
 from ddmx.models.code.libraries import is_library
 from ddmx.models.registry import plugin_models, register
+from ddmx.parallel import count_cores
 
 # Starting a worker and importing the numerical libraries in it takes two to three seconds.
 WORTH_WORKERS = 8.0
@@ -158,13 +158,7 @@ class DaskExecutor(Executor):
 
 def make_executor(n_jobs: int | None, client: Any) -> Executor:
     """Return the executor for a Dask client or address, or else for ``n_jobs`` local cores."""
-    if client is not None:
-        return DaskExecutor(client)
-    if n_jobs is None:
-        n_jobs = cpu_count()
-    if n_jobs < 1:
-        raise DdmxError(f"The number of jobs must be at least 1; got {n_jobs}.")
-    return LocalExecutor(n_jobs)
+    return LocalExecutor(count_cores(n_jobs)) if client is None else DaskExecutor(client)
 
 
 def _connect(address: str) -> Any:

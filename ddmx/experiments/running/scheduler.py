@@ -1,10 +1,11 @@
 """Get fits and other jobs done: from the store where possible, else on the executor."""
 
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -14,6 +15,15 @@ from ddmx.experiments.output.folder import FolderError
 from ddmx.experiments.running.executors import Executor, OtherCodeError
 from ddmx.experiments.running.store import Keys, Store
 from ddmx.experiments.running.units import Key, Unit, convergence_problem, fit_unit
+
+
+class _Job(NamedTuple):
+    key: str
+    """What the store keeps its result under."""
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    unit: Unit | None = None
+    """What it fits, if it is one of the experiment's fits."""
 
 
 class Scheduler:
@@ -34,53 +44,61 @@ class Scheduler:
         """Fit every unit, each as soon as those that it needs are done, the longest first."""
         needed = {key for unit in units.values() for key in unit.needs}
         waiting = sorted(units, key=lambda key: (key not in needed, -units[key].seconds))
-        queue: list[tuple[Unit, str, tuple[Any, ...]]] = []
-        running: dict[Future[Any], tuple[Unit, str, tuple[Any, ...]]] = {}
+        queue: list[_Job] = []
+
+        def queue_what_is_ready() -> None:
+            while ready := [key for key in waiting if self._is_ready(units[key])]:
+                waiting[:] = [key for key in waiting if key not in ready]
+                queue.extend(job for key in ready if (job := self._prepare(units[key])))
+
+        def seconds() -> list[float]:
+            left = [job.unit for job in queue if job.unit] + [units[key] for key in waiting]
+            return [unit.seconds for unit in left]
+
         with self._console.progress("Fitting", len(units)):
-            while waiting or queue or running:
-                while ready := [key for key in waiting if self._is_ready(units[key])]:
-                    waiting = [key for key in waiting if key not in ready]
-                    queue += [job for key in ready if (job := self._prepare(units[key]))]
-                if not running:
-                    left = [unit for unit, *_ in queue] + [units[key] for key in waiting]
-                    self._executor.expect([unit.seconds for unit in left])
-                while queue and len(running) < self._executor.slots:
-                    unit, key, arguments = queue.pop(0)
-                    future = self._executor.submit(fit_unit, *arguments, self._executor.threads)
-                    running[future] = unit, key, arguments
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    self._collect(future, *running.pop(future))
+            queue_what_is_ready()
+            for job, future in self._as_completed(queue, seconds):
+                self._collect(job, future)
+                queue_what_is_ready()
         self._executor.rest()
 
-    def map(self, function: Callable[..., Any], jobs: list[tuple[Any, ...]]) -> list[Any]:
+    def map(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Return ``function(*job)`` for each job, always as read back from the store."""
         digest = Keys()
-        keys = [digest(function, job) for job in jobs]
-        results = {key: self._store.get(key) for key in keys}
-        queue = [(key, job) for key, job in zip(keys, jobs, strict=True) if results[key] is None]
-        running: dict[Future[Any], tuple[str, tuple[Any, ...]]] = {}
+        asked = [_Job(digest(function, job), function, job) for job in jobs]
+        results = {job.key: self._store.get(job.key) for job in asked}
+        queue = [job for job in asked if results[job.key] is None]
         started, total = time.monotonic(), len(queue)
+
+        def seconds() -> list[float]:
+            return [(time.monotonic() - started) / max(1, total - len(queue))] * len(queue)
+
         with self._console.progress("Computing", total):
-            while queue or running:
-                if not running:
-                    pace = (time.monotonic() - started) / max(1, total - len(queue))
-                    self._executor.expect([pace] * len(queue))
-                while queue and len(running) < self._executor.slots:
-                    key, job = queue.pop(0)
-                    running[self._executor.submit(function, *job)] = key, job
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    key, job = running.pop(future)
-                    results[key] = self._keep(key, self._result(future, function, job))
-                    self._console.advance()
-        return [results[key] for key in keys]
+            for job, future in self._as_completed(queue, seconds):
+                results[job.key] = self._keep(job.key, self._result(job, future))
+                self._console.advance()
+        return [results[job.key] for job in asked]
 
     def finish(self) -> None:
         """Give back the workers' memory once there is nothing more for them to do."""
         self._executor.release()
 
-    def _result(
-        self, future: Future[Any], function: Callable[..., Any], job: tuple[Any, ...]
-    ) -> Any:
+    def _as_completed(
+        self, queue: list[_Job], seconds: Callable[[], list[float]]
+    ) -> Iterator[tuple[_Job, Future[Any]]]:
+        """Empty a queue that may grow meanwhile. ``seconds`` guesses at the jobs still to come."""
+        running: dict[Future[Any], _Job] = {}
+        while queue or running:
+            if not running:
+                self._executor.expect(seconds())
+            while queue and len(running) < self._executor.slots:
+                job = queue.pop(0)
+                threads = [self._executor.threads] if job.unit else []
+                running[self._executor.submit(job.function, *job.arguments, *threads)] = job
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future
+
+    def _result(self, job: _Job, future: Future[Any]) -> Any:
         """Return a job's result, computed here if its worker declined it."""
         try:
             return future.result()
@@ -88,7 +106,7 @@ class Scheduler:
             if not self._declined:
                 self._console.say(str(error), "yellow")
             self._declined = True
-        return function(*job)
+        return job.function(*job.arguments)
 
     def _keep(self, key: str, result: object) -> Any:
         self._store.put(key, result)
@@ -102,7 +120,7 @@ class Scheduler:
     def _is_ready(self, unit: Unit) -> bool:
         return all(key in self.fits or key in self.problems for key in unit.needs)
 
-    def _prepare(self, unit: Unit) -> tuple[Unit, str, tuple[Any, ...]] | None:
+    def _prepare(self, unit: Unit) -> _Job | None:
         """Return the job for a unit, unless the store has it or it cannot be fitted."""
         try:
             for data, model in unit.needs:
@@ -114,13 +132,15 @@ class Scheduler:
             return None
         key = self._keys(*arguments)
         if (fit := self._store.get(key)) is None:
-            return unit, key, arguments
+            return _Job(key, fit_unit, arguments, unit)
         self._accept(unit, key, fit, "reused")
         return None
 
-    def _collect(self, future: Future[Any], unit: Unit, key: str, job: tuple[Any, ...]) -> None:
+    def _collect(self, job: _Job, future: Future[Any]) -> None:
+        unit, key = job.unit, job.key
+        assert unit is not None
         try:
-            fit = self._result(future, fit_unit, job)
+            fit = self._result(job, future)
         except Exception as error:
             self._fail(unit, error)
             return
@@ -147,8 +167,6 @@ class Scheduler:
 
 def explain(error: Exception) -> str:
     """Return an error's message, with its type and place if ddmx did not foresee it."""
-    import traceback
-
     if isinstance(error, DdmxError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
