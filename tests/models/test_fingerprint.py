@@ -99,7 +99,25 @@ def test_the_environment_follows_the_source_of_ddmx_wherever_it_lies(tmp_path):
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
     assert environment().strip() == libraries.environment()
-    with (tmp_path / "ddmx/inference/likelihood.py").open("a") as file:
+    with (tmp_path / "ddmx/errors.py").open("a") as file:
         file.write("EDITED = True\n")
     assert environment().strip() != libraries.environment()
     assert all(f", {name} " in libraries.environment() for name in libraries.NUMERICAL)
+
+
+def test_an_installed_model_counts_by_its_code_and_state_but_not_its_name(folder, monkeypatch):
+    (site := folder / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(site)
+
+    def digest(gain, comment="", **state):
+        (site / "kit.py").write_text(
+            f"import ddmx\nclass job(ddmx.Diffusion):  # {comment}\n name = {comment!r}\n"
+            f" def drift(self, x, t, p): return {gain}"
+        )
+        sys.modules.pop("kit", None)
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        vars(model := load("from kit import job")()).update(state)
+        return fingerprint(model)
+
+    assert digest(1) == digest(1, "other") != digest(2)
+    assert digest(1, a=1, b=2) == digest(1, b=2, a=1) != digest(1, a=2, b=2)

@@ -1,6 +1,5 @@
 """Finished work on disk, under a digest of everything that it depends on."""
 
-import hashlib
 import json
 from io import BytesIO
 from pathlib import Path
@@ -16,7 +15,7 @@ from ddmx.atomic import verified, with_checksum
 from ddmx.errors import DdmxError
 from ddmx.experiments.output.folder import Folder
 from ddmx.inference.storage.files import as_netcdf
-from ddmx.models.code.fingerprint import fingerprint, named_models
+from ddmx.models.code.fingerprint import fingerprint, is_model
 from ddmx.models.code.libraries import environment
 from ddmx.models.registry import plugin_models
 
@@ -66,38 +65,28 @@ class Keys:
 
     def _digest(self, value: Any) -> str:
         if id(value) not in self._seen:
-            content = self._content(value)
-            if not isinstance(content, bytes):
-                content = json.dumps(content).encode()
-            digest = hashlib.sha256(type(value).__name__.encode() + content).hexdigest()
+            parts = _parts(value)
+            content = value if parts is None else (type(value).__name__, *map(self._digest, parts))
             # Holding the value keeps its id from being reused.
-            self._seen[id(value)] = value, digest
+            self._seen[id(value)] = value, fingerprint(content, self._models)
         return self._seen[id(value)][1]
-
-    def _content(self, value: Any) -> Any:
-        if value is None or isinstance(value, int | float | bytes):
-            return value
-        if isinstance(value, str):
-            # Fits and jobs refer to models by name.
-            return [value, *map(self._digest, named_models(value, self._models))]
-        if isinstance(value, ddmx.Diffusion) or callable(value):
-            return fingerprint(value, self._models)
-        if isinstance(value, np.ndarray):
-            plain = value.dtype.kind in "biuf"
-            layout = f"{value.dtype.str}{value.shape}".encode()
-            return value.tobytes() + layout if plain else str(value.tolist())
-        return [self._digest(part) for part in _parts(value)]
 
 
 def _parts(value: Any) -> Any:
-    """Return what ``value`` is made of."""
+    """Return what data are made of, alike after saving, or None for what `fingerprint` takes."""
+    if callable(value) or is_model(type(value)):
+        return None
     match value:
+        case np.generic():
+            return [value.item()]
+        case None | int() | float() | bytes() | str():
+            return None
+        case np.ndarray():
+            return None if value.dtype.kind in "biuf" else [str(value.tolist())]
         case list() | tuple() | range():
             return value
         case dict():
             return value.items()
-        case np.generic():
-            return [value.item()]
         case xr.Variable():
             return value.dims, value.shape, value.to_numpy()
         case xr.Dataset():

@@ -15,26 +15,26 @@ import numpy as np
 
 from ddmx.models.code.imports import COMPUTED_IMPORTS, from_source, import_statements, nested_code
 from ddmx.models.code.libraries import is_library, library_release, package_of
-from ddmx.models.diffusion import Diffusion
 
 _ATOMS = (type(None), bool, int, float, complex, bytes)
 _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
-def fingerprint(value: Any, models: Mapping[str, type[Diffusion]] | None = None) -> str:
+def fingerprint(value: Any, models: Mapping[str, type] | None = None) -> str:
     """Return a digest of ``value``, and of all the code and constants that it can reach.
 
     It follows the code as loaded, so it describes what would run, also in a notebook, and ignores
     comments and unrelated code in the same file. Modules that a function imports when it is called
     are imported now. A library enters by `library_release`, and each of ``models`` wherever its
-    name appears.
+    name appears, by itself or as a string in JSON.
     """
     return _Walker(models or {}).digest(value)
 
 
-def named_models(text: str, models: Mapping[str, type[Diffusion]]) -> list[type[Diffusion]]:
-    """Return the models that ``text`` names, by itself or as a string in JSON."""
-    return [models[name] for name in sorted(models) if name == text or f'"{name}"' in text]
+def is_model(cls: type) -> bool:
+    """Say whether a class is a model: it derives from one of ddmx's and declares ``parameters``."""
+    derived = any(package_of(base.__module__) == "ddmx" for base in cls.__mro__)
+    return derived and isinstance(getattr(cls, "parameters", None), dict)
 
 
 def state_of(instance: Any) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _order(value: Any) -> str:
 class _Walker:
     """Goes through a graph of objects breadth first, and numbers each when it first meets it."""
 
-    def __init__(self, models: Mapping[str, type[Diffusion]]) -> None:
+    def __init__(self, models: Mapping[str, type]) -> None:
         self.models = models
         self.numbers: dict[int, tuple[int, Any]] = {}
         self.queue: deque[Any] = deque()
@@ -85,7 +85,8 @@ class _Walker:
             return repr(value)
         if type(value) is str:
             self.texts.add(value)
-            return repr(value) + "".join(map(self._describe, named_models(value, self.models)))
+            named = (name for name in sorted(self.models) if name == value or f'"{name}"' in value)
+            return repr(value) + "".join(self._describe(self.models[name]) for name in named)
         if type(value) is tuple:
             return f"({','.join(map(self._describe, value))})"
         if type(value) in (set, frozenset):
@@ -140,7 +141,7 @@ class _Walker:
         library = self._is_library(type(value).__module__)
         if library and "__wrapped__" in getattr(value, "__dict__", ()):
             return [value.__wrapped__]
-        if isinstance(value, Diffusion):
+        if is_model(type(value)):
             return state_of(value).items()
         if not library and hasattr(value, "__dict__"):
             state_of(value)
@@ -165,8 +166,7 @@ class _Walker:
                 yield name.encode(), member
 
     def _class(self, cls: type) -> Iterator[Any]:
-        is_model = issubclass(cls, Diffusion)
-        if is_model and package_of(cls.__module__) != "ddmx":
+        if is_model(cls) and package_of(cls.__module__) != "ddmx":
             self.own.add(package_of(cls.__module__))
         yield cls.__name__.encode()
         if self._is_library(cls.__module__):
@@ -174,7 +174,7 @@ class _Walker:
             return
         yield cls.__bases__
         for name, member in sorted(vars(cls).items()):
-            bookkeeping = name == "_abc_impl" or (is_model and name == "name")
+            bookkeeping = name == "_abc_impl" or (name == "name" and is_model(cls))
             if not bookkeeping and (not _is_dunder(name) or inspect.isroutine(member)):
                 yield name.encode(), member
 
