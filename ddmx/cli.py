@@ -172,7 +172,7 @@ def models(
 ) -> None:
     """List the registered models and their parameters."""
     from ddmx.experiments.output.listing import print_models
-    from ddmx.experiments.schema.loading import load_plugin
+    from ddmx.experiments.schema.plugins import load_plugin
 
     for source in plugin or ():
         load_plugin(source)

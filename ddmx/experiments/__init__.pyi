@@ -10,10 +10,10 @@ from .planning import check as check
 from .running.runner import Outcome as Outcome
 from .running.runner import run as run
 from .schema.data import Data as Data
-from .schema.experiment import Estimator as Estimator
-from .schema.experiment import Experiment as Experiment
-from .schema.experiment import FromFit as FromFit
-from .schema.experiment import Model as Model
-from .schema.loading import load_experiment as load_experiment
+from .schema.inputs import Estimator as Estimator
+from .schema.inputs import Experiment as Experiment
+from .schema.inputs import FromFit as FromFit
+from .schema.inputs import Model as Model
+from .schema.plugins import load_experiment as load_experiment
 from .schema.simulation import Simulation as Simulation
 from .study import Study as Study

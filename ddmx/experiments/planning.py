@@ -11,11 +11,11 @@ import ddmx.data
 from ddmx.data.cutoffs import Cutoffs
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.running.splitting import groups_of
-from ddmx.experiments.running.units import Key, Unit
-from ddmx.experiments.schema.experiment import Experiment
-from ddmx.experiments.schema.loading import load_experiment
+from ddmx.experiments.schema.inputs import Experiment
+from ddmx.experiments.schema.plugins import load_experiment
+from ddmx.experiments.splitting import groups_of
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key, Unit
 from ddmx.options import located
 
 

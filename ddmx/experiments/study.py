@@ -10,8 +10,8 @@ import xarray as xr
 import ddmx
 from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.running.units import Key, Unit
-from ddmx.experiments.schema.experiment import Estimator, Experiment
+from ddmx.experiments.schema.inputs import Estimator, Experiment
+from ddmx.experiments.units import Key, Unit
 
 if TYPE_CHECKING:
     from ddmx.experiments.running.scheduler import Scheduler

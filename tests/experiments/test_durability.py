@@ -17,8 +17,8 @@ import ddmx
 from ddmx.experiments import run
 from ddmx.experiments.output.folder import open_folder
 from ddmx.experiments.running import executors, store
-from ddmx.experiments.running.units import Unit
-from ddmx.experiments.schema.loading import load_experiment, load_plugin
+from ddmx.experiments.schema.plugins import load_experiment, load_plugin
+from ddmx.experiments.units import Unit
 
 MODELS = """
 [models.plain]

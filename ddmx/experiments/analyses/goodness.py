@@ -13,8 +13,8 @@ import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import fit_title, grids
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import settings_of
 
 if TYPE_CHECKING:

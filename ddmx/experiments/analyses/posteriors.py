@@ -13,8 +13,8 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.common.figures import fit_title, grids, p_text
 from ddmx.experiments.analyses.shifts import fits_that_shift
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail
 from ddmx.inference.spec import Free
 

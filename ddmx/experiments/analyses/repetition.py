@@ -11,8 +11,8 @@ from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import fit_title, grids, p_text
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import estimates_table
 from ddmx.inference.spec import Free
 

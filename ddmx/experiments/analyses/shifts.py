@@ -18,8 +18,8 @@ from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.analyses.common.figures import bayes_text, grids, p_text
 from ddmx.experiments.analyses.repetition import Repeating
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

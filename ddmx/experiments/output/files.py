@@ -11,8 +11,8 @@ from ddmx.atomic import Parts
 from ddmx.errors import DdmxError
 from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.folder import Folder
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key
 from ddmx.inference.storage.files import as_netcdf
 from ddmx.report.figures import render
 from ddmx.report.items import Figure, Item, Note, Table

@@ -10,8 +10,8 @@ import xarray as xr
 import ddmx
 import ddmx.data
 from ddmx.data.row_counts import describe_mapping
-from ddmx.experiments.running.units import Key
 from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import settings_of
 from ddmx.report.items import Item, Note, Table
 from ddmx.report.methods import DataRecord, FitRecord, listed, methods_paragraph

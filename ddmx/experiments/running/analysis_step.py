@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.running.splitting import groups_of, subgroup
-from ddmx.experiments.running.units import Key
+from ddmx.experiments.splitting import groups_of, subgroup
 from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import Key
 from ddmx.report.items import Figure, Item, Note, Table
 from ddmx.report.methods import listed
 

@@ -22,9 +22,9 @@ from ddmx.experiments.running.analysis_step import analyse
 from ddmx.experiments.running.executors import make_executor
 from ddmx.experiments.running.scheduler import Scheduler, explain
 from ddmx.experiments.running.store import Store
-from ddmx.experiments.running.units import Key
-from ddmx.experiments.schema.experiment import Experiment
+from ddmx.experiments.schema.inputs import Experiment
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key
 from ddmx.report.items import Note
 from ddmx.report.page import Block, Report, Section
 

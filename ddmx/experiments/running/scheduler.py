@@ -14,7 +14,7 @@ from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.folder import FolderError
 from ddmx.experiments.running.executors import Executor, OtherCodeError
 from ddmx.experiments.running.store import Keys, Store
-from ddmx.experiments.running.units import Key, Unit, convergence_problem, fit_unit
+from ddmx.experiments.units import Key, Unit, convergence_problem, fit_unit
 
 
 class _Job(NamedTuple):

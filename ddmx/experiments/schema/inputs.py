@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_vali
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analysis import Analysis, as_analysis
 from ddmx.experiments.schema.data import Data, as_data
-from ddmx.experiments.schema.loading import load_plugin
+from ddmx.experiments.schema.plugins import load_plugin
 from ddmx.options import Options, located
 
 DEFAULT_ANALYSES = ("information_criteria", "estimates", "goodness_of_fit")

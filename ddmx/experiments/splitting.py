@@ -10,8 +10,8 @@ import xarray as xr
 
 import ddmx.data
 from ddmx.errors import DdmxError
-from ddmx.experiments.running.units import Key, convergence_problem, fit_unit
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key, convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import trials_of
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 import ddmx
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.experiments.schema.experiment import Estimator, FromFit, Model
+from ddmx.experiments.schema.inputs import Estimator, FromFit, Model
 
 Key = tuple[str, str]
 """The names of a data set and of a model."""

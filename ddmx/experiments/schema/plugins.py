@@ -19,7 +19,7 @@ from ddmx.models.code.imports import forget_edited, from_source
 from ddmx.options import located
 
 if TYPE_CHECKING:
-    from ddmx.experiments.schema.experiment import Experiment
+    from ddmx.experiments.schema.inputs import Experiment
 
 _FOLDERS: set[str] = set()
 """The folders that were added to ``sys.path`` for the files in them."""
@@ -33,7 +33,7 @@ def load_experiment(path: str | Path) -> "Experiment":
     path
         A ``.toml`` file, or a ``.py`` script that assigns an `Experiment` to ``experiment``.
     """
-    from ddmx.experiments.schema.experiment import Experiment
+    from ddmx.experiments.schema.inputs import Experiment
 
     path = Path(path)
     if not path.is_file():
