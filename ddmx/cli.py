@@ -160,9 +160,9 @@ def fit(
 @app.command()
 def check(experiment: ExperimentFile) -> None:
     """Validate an experiment and print its models, without fitting."""
-    from ddmx.experiments.output.listing import print_plan
+    from ddmx.experiments.output.plan import print_plan
 
-    print_plan(ddmx.experiments.check(experiment))
+    print_plan(ddmx.experiments.load_experiment(experiment))
 
 
 @app.command()

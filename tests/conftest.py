@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ddmx.experiments import analysis
+from ddmx.experiments import analysis, list_analyses
 from ddmx.models import registry
 
 settings.register_profile(
@@ -37,8 +37,8 @@ def reference():
 @pytest.fixture
 def own_registries():
     """Forget the models and analyses that a test registers."""
-    analysis.list_analyses()
-    registries = registry._MODELS, analysis._ANALYSES
+    list_analyses()
+    registries = registry._MODELS, analysis.REGISTERED
     before = [dict(entries) for entries in registries]
     yield
     for entries, original in zip(registries, before, strict=True):

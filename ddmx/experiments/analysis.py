@@ -1,18 +1,14 @@
 """The base class of analyses, and their one registry."""
 
 from collections.abc import Callable, Iterable
-from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError
+from ddmx.experiments.study import Study
 from ddmx.options import Options
 from ddmx.report.items import Figure, Item, Note, Table
 
-if TYPE_CHECKING:
-    from ddmx.experiments.study import Study
-
-
-__all__ = ["Analysis", "Figure", "Item", "Note", "Table", "list_analyses", "register_analysis"]
+__all__ = ["Analysis", "Figure", "Item", "Note", "Table", "covered_by", "register_analysis"]
 
 
 class Analysis(Options):
@@ -51,10 +47,10 @@ class Analysis(Options):
         summary = (type(self).__doc__ or "").strip().partition("\n")[0].rstrip(".")
         return self.title or summary or self.kind or type(self).__name__
 
-    def check(self, study: "Study") -> None:
+    def check(self, study: Study) -> None:
         """Raise `DdmxError` if `run` cannot work. The study has trials and specs but no fits."""
 
-    def run(self, study: "Study") -> Iterable[Item]:
+    def run(self, study: Study) -> Iterable[Item]:
         """Yield tables, figures and notes. Each figure is rendered and freed as it is yielded."""
         raise NotImplementedError
 
@@ -64,7 +60,7 @@ class Analysis(Options):
 
 
 AnalysisClass = TypeVar("AnalysisClass", bound=type[Analysis])
-_ANALYSES: dict[str, type[Analysis]] = {}
+REGISTERED: dict[str, type[Analysis]] = {}
 
 
 def register_analysis(kind: str) -> Callable[[AnalysisClass], AnalysisClass]:
@@ -73,37 +69,22 @@ def register_analysis(kind: str) -> Callable[[AnalysisClass], AnalysisClass]:
     def decorate(cls: AnalysisClass) -> AnalysisClass:
         if not issubclass(cls, Analysis) or cls.run is Analysis.run:
             raise DdmxError(f"The analysis {kind!r} must subclass Analysis and define run().")
-        taken = _ANALYSES.get(kind, cls)
+        taken = REGISTERED.get(kind, cls)
         if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
             raise DdmxError(
                 f"The analysis {kind!r} is already defined in {taken.__module__}. "
                 "Choose another name."
             )
         cls.kind = kind
-        _ANALYSES[kind] = cls
+        REGISTERED[kind] = cls
         return cls
 
     return decorate
 
 
-def list_analyses() -> dict[str, type[Analysis]]:
-    """Return all analyses by kind, those of installed plug-in packages included."""
-    from ddmx.experiments import analyses
-
-    analyses.import_all()
-    for entry in entry_points(group="ddmx.analyses"):
-        entry.load()
-    return dict(sorted(_ANALYSES.items()))
-
-
-def as_analysis(declared: Any) -> Any:
-    """Build the analysis that a table with a ``kind`` declares; pass anything else through."""
-    if not isinstance(declared, dict):
-        return declared
-    options, known = dict(declared), list_analyses()
-    kind = options.pop("kind", None)
-    if kind is None:
-        raise DdmxError(f"An analysis needs a kind. Choose from: {', '.join(known)}.")
-    if not isinstance(kind, str) or kind not in known:
-        raise unknown("analysis", kind, known)
-    return known[kind](**options)
+def covered_by(analysis: Analysis, study: Study) -> Study:
+    """Return the part of the study that ``analysis`` names."""
+    data = [name for name in analysis.data or study.data if name in study.data_sets]
+    models = analysis.models or study.models()
+    keys = [(name, model) for name in data for model in models if (name, model) in study.units]
+    return study.only(keys) if analysis.uses_fits else study.only([], data)

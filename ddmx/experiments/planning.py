@@ -10,9 +10,8 @@ import xarray as xr
 import ddmx.data
 from ddmx.data.cutoffs import Cutoffs
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.schema.inputs import Experiment
-from ddmx.experiments.schema.plugins import load_experiment
+from ddmx.experiments.analysis import Analysis, covered_by
+from ddmx.experiments.experiment import Experiment, load_experiment
 from ddmx.experiments.splitting import groups_of
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, Unit
@@ -146,7 +145,7 @@ def _check_source(
 
 
 def _check_analysis(analysis: Analysis, study: Study) -> None:
-    covered = study.covered_by(analysis)
+    covered = covered_by(analysis, study)
     if covered.data:
         if analysis.split:
             groups_of(covered, analysis.split)

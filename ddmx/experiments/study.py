@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 import ddmx
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analysis import Analysis
-from ddmx.experiments.schema.inputs import Estimator, Experiment
+from ddmx.experiments.schema.inputs import Estimator, Inputs
 from ddmx.experiments.units import Key, Unit
-
-if TYPE_CHECKING:
-    from ddmx.experiments.running.scheduler import Scheduler
+from ddmx.parallel import Mapper
 
 
 @dataclass(frozen=True)
@@ -25,11 +22,11 @@ class Study:
     other analyses get the same objects.
     """
 
-    experiment: Experiment
+    experiment: Inputs
     data_sets: dict[str, xr.Dataset]
     units: dict[Key, Unit]
     fitted: dict[Key, xr.DataTree] = field(default_factory=dict)
-    work: "Scheduler | None" = None
+    mapper: Mapper | None = None
     combined: dict[tuple[int, ...], tuple[Any, xr.DataTree]] = field(default_factory=dict)
 
     @property
@@ -109,9 +106,9 @@ class Study:
         return a DataFrame, a Dataset or fits. A job is repeated only when its arguments, or any
         code that it uses, change.
         """
-        if self.work is None:
+        if self.mapper is None:
             raise DdmxError("map() is for run(); check() should be quick.")
-        return self.work.map(function, list(jobs))
+        return self.mapper(function, jobs)
 
     def require_columns(self, *columns: str) -> None:
         """Raise unless every data set has these columns."""
@@ -125,13 +122,6 @@ class Study:
         for name in self.data:
             for model in models:
                 self._unit(name, model)
-
-    def covered_by(self, analysis: Analysis) -> "Study":
-        """Return the part of the study that ``analysis`` names."""
-        data = [name for name in analysis.data or self.data if name in self.data_sets]
-        models = analysis.models or self.models()
-        keys = [(name, model) for name in data for model in models if (name, model) in self.units]
-        return self.only(keys) if analysis.uses_fits else self.only([], data)
 
     def only(self, keys: Sequence[Key], data: Iterable[str] | None = None) -> "Study":
         """Return the study with these fits alone, and by default just their data sets."""

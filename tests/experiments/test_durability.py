@@ -14,10 +14,10 @@ import pytest
 import xarray as xr
 
 import ddmx
-from ddmx.experiments import run
+from ddmx.experiments import load_experiment, run
 from ddmx.experiments.output.folder import open_folder
 from ddmx.experiments.running import executors, store
-from ddmx.experiments.schema.plugins import load_experiment, load_plugin
+from ddmx.experiments.schema.plugins import load_plugin
 from ddmx.experiments.units import Unit
 
 MODELS = """

@@ -1,39 +1,13 @@
-"""What `ddmx check` and `ddmx models` print."""
+"""What `ddmx models` prints."""
 
 import inspect
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 import ddmx
 from ddmx.experiments.output.console import Console
-from ddmx.report.items import Note, Table
-from ddmx.report.methods import counted
-
-if TYPE_CHECKING:
-    from ddmx.experiments.study import Study
-
-
-def print_plan(study: "Study") -> None:
-    """Print the data, the resolved models and the analyses of a checked experiment."""
-    from ddmx.experiments.output import overview
-
-    console, analyses = Console(), study.experiment.analyses
-    console.say(study.experiment.title, "bold")
-    items = [*overview.data_items(study), *overview.model_items(study)]
-    if study.units:
-        items.append(overview.settings_table(study))
-    for item in items:
-        if isinstance(item, Table):
-            console.table(item)
-        elif isinstance(item, Note):
-            console.say(item.text)
-    rows = [
-        (a.kind, a.heading, ", ".join(study.covered_by(a).data) or "(skipped)") for a in analyses
-    ]
-    console.table(Table("Analyses", pd.DataFrame(rows, columns=["kind", "title", "data"])))
-    console.say(f"\nThe experiment is valid. It has {counted(len(study.units), 'fit')}.")
+from ddmx.report.items import Table
 
 
 def print_models(names: Iterable[str]) -> None:

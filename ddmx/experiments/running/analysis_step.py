@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ddmx.errors import DdmxError
-from ddmx.experiments.analysis import Analysis
+from ddmx.experiments.analysis import Analysis, covered_by
 from ddmx.experiments.splitting import groups_of, subgroup
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
@@ -14,7 +14,7 @@ from ddmx.report.methods import listed
 
 def analyse(analysis: Analysis, study: Study, problems: dict[Key, str]) -> Iterator[Item]:
     """Yield an analysis's items, marked wherever they rest on a fit with a problem."""
-    covered = study.covered_by(analysis)
+    covered = covered_by(analysis, study)
     if not covered.data:
         yield Note(f"“{analysis.heading}” was skipped with its data.", warning=True)
         return

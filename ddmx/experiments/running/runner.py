@@ -12,7 +12,8 @@ from typing import Any
 import pandas as pd
 
 from ddmx.errors import FitWarning
-from ddmx.experiments.analysis import Analysis
+from ddmx.experiments.analysis import Analysis, covered_by
+from ddmx.experiments.experiment import Experiment, load_experiment
 from ddmx.experiments.output import overview
 from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.files import REPORT, RESULTS, Outputs
@@ -22,7 +23,6 @@ from ddmx.experiments.running.analysis_step import analyse
 from ddmx.experiments.running.executors import make_executor
 from ddmx.experiments.running.scheduler import Scheduler, explain
 from ddmx.experiments.running.store import Store
-from ddmx.experiments.schema.inputs import Experiment
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.report.items import Note
@@ -88,6 +88,8 @@ def run(
     quiet
         Whether to print nothing but problems.
     """
+    if not isinstance(experiment, Experiment):
+        experiment = load_experiment(experiment)
     console, skipped = Console(quiet), list[str]()
     study = check(experiment, skipped.append)
     with (
@@ -99,7 +101,7 @@ def run(
             if folder.is_foreign(name):
                 raise FolderError(folder.refusal(name))
         work = Scheduler(Store(folder), executor, console, study.seed)
-        outcome = _Run(replace(study, work=work), work, folder, console).complete(skipped)
+        outcome = _Run(experiment, study, work, folder, console).complete(skipped)
     if out:
         console.say(f"\nWrote {outcome.report}")
     for problem in outcome.problems:
@@ -108,9 +110,17 @@ def run(
 
 
 class _Run:
-    def __init__(self, study: Study, work: Scheduler, folder: Folder, console: Console) -> None:
-        self.study, self.work, self.folder, self.console = study, work, folder, console
-        self.outputs = Outputs(folder, console, study.experiment.figure_formats)
+    def __init__(
+        self,
+        experiment: Experiment,
+        study: Study,
+        work: Scheduler,
+        folder: Folder,
+        console: Console,
+    ) -> None:
+        self.experiment, self.study = experiment, replace(study, mapper=work.map)
+        self.work, self.folder, self.console = work, folder, console
+        self.outputs = Outputs(folder, console, experiment.figure_formats)
         self.problems: list[str] = []
         self.sentences: list[str] = []
 
@@ -127,14 +137,14 @@ class _Run:
             "Results": results,
             "Record": self._record(),
         }
-        experiment = self.study.experiment
+        experiment = self.experiment
         report = Report(
             experiment.title, experiment.description, self._facts(), self.problems, parts
         )
         self.folder.stage(REPORT, report.html())
         self.outputs.add_results(self.study, self.work.files)
         self.problems += map(self.folder.refusal, self.folder.publish())
-        study = replace(self.study.only(list(self.study.fitted), self.study.data), work=None)
+        study = replace(self.study.only(list(self.study.fitted), self.study.data), mapper=None)
         return Outcome(
             self.folder.root / REPORT, study, self.outputs.tables, self.problems, self.work.computed
         )
@@ -150,7 +160,7 @@ class _Run:
         ]
 
     def _analyse_all(self) -> list[Section]:
-        analyses, sections = self.study.experiment.analyses, []
+        analyses, sections = self.experiment.analyses, []
         # An unconverged fit is already named in every table and figure that uses it.
         with (
             self.console.progress("Analysing", len(analyses)),
@@ -168,7 +178,7 @@ class _Run:
                 blocks.append(
                     self.outputs.add(item, analysis.name or analysis.kind or analysis.heading)
                 )
-            if self.study.covered_by(analysis).data:
+            if covered_by(analysis, self.study).data:
                 self.sentences.append(analysis.methods())
         except FolderError:
             raise

@@ -1,4 +1,4 @@
-"""What an experiment declares. TOML files and Python scripts build the same objects."""
+"""The models of an experiment, their estimators, and the data sets that they are fitted to."""
 
 import re
 from pathlib import Path
@@ -7,12 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from ddmx.errors import DdmxError, require_known
-from ddmx.experiments.analysis import Analysis, as_analysis
 from ddmx.experiments.schema.data import Data, as_data
-from ddmx.experiments.schema.plugins import load_plugin
 from ddmx.options import Options, located
-
-DEFAULT_ANALYSES = ("information_criteria", "estimates", "goodness_of_fit")
 
 
 class Estimator(Options):
@@ -105,53 +101,14 @@ def _as_model(declared: Any) -> Any:
     return declared if isinstance(declared, dict | Model) else Model(model=declared)
 
 
-class Experiment(Options):
-    """Data sets, the models to fit to them, an estimator and analyses.
+class Inputs(Options):
+    """The part of an `Experiment` that decides its trials and fits, which its analyses may read."""
 
-    Parameters
-    ----------
-    title, description
-        The head of the report.
-    data
-        For each name a `Data`, a path, a DataFrame or trials.
-    models
-        For each name a `Model` or a `ddmx.Spec`.
-    estimator
-        An `Estimator`, or the name of a method.
-    analyses
-        In the order of the report. By default information criteria, estimates and goodness of fit.
-    seed
-        The seed of every fit, simulation and analysis.
-    plugins
-        Python files or modules that register models or analyses. They are run when it is read.
-    figure_formats
-        The formats in which figures are saved.
-    folder
-        What relative paths start from. For an experiment file, its own folder.
-    """
-
-    title: str = "ddmx experiment"
-    description: str = ""
     data: Annotated[dict[str, Annotated[Data, BeforeValidator(as_data)]], Field(min_length=1)]
     models: dict[str, Annotated[Model, BeforeValidator(_as_model)]] = Field(default_factory=dict)
     estimator: AnyEstimator = Field(default_factory=Estimator)
-    analyses: list[Annotated[Analysis, BeforeValidator(as_analysis)]] = Field(
-        default=[{"kind": kind} for kind in DEFAULT_ANALYSES],  # type: ignore[misc]
-        validate_default=True,
-    )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    plugins: list[str] = Field(default_factory=list)
-    figure_formats: list[Literal["svg", "pdf", "png"]] = Field(default=["svg"])
     folder: Path = Path()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _load_plugins(cls, values: Any) -> Any:
-        # First, because the analyses below may be ones that a plug-in defines.
-        if isinstance(values, dict) and isinstance(plugins := values.get("plugins"), list):
-            for plugin in plugins:
-                load_plugin(str(plugin), Path(values.get("folder", "")))
-        return values
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
@@ -165,10 +122,6 @@ class Experiment(Options):
             with located(f"models.{name}"):
                 require_known("data set", [*(model.data or ()), *model.per_data], self.data)
                 self._inherited(name, None)
-        for index, analysis in enumerate(self.analyses):
-            with located(f"analyses.{index}"):
-                require_known("data set", analysis.data or (), self.data)
-                require_known("model", analysis.models or (), self.models)
         return self
 
     def resolve(self, model: str, data: str) -> Model | None:

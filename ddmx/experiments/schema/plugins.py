@@ -1,57 +1,22 @@
-"""Read an experiment from a TOML file or a Python script, and import its plug-ins."""
+"""Import the Python files and modules that an experiment brings with it."""
 
 import hashlib
 import linecache
 import sys
-import tomllib
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 import cloudpickle
 
 from ddmx.errors import DdmxError
 from ddmx.models.code.imports import forget_edited, from_source
-from ddmx.options import located
-
-if TYPE_CHECKING:
-    from ddmx.experiments.schema.inputs import Experiment
 
 _FOLDERS: set[str] = set()
 """The folders that were added to ``sys.path`` for the files in them."""
-
-
-def load_experiment(path: str | Path) -> "Experiment":
-    """Read an experiment. Paths in it are relative to its own folder.
-
-    Parameters
-    ----------
-    path
-        A ``.toml`` file, or a ``.py`` script that assigns an `Experiment` to ``experiment``.
-    """
-    from ddmx.experiments.schema.inputs import Experiment
-
-    path = Path(path)
-    if not path.is_file():
-        raise DdmxError(f"There is no experiment file {path}.")
-    folder = path.resolve().parent
-    if path.suffix == ".py":
-        experiment = getattr(_import_file(path), "experiment", None)
-        if not isinstance(experiment, Experiment):
-            raise DdmxError(f"{path} must assign an Experiment to the name `experiment`.")
-        return experiment.model_copy(update={"folder": folder / experiment.folder})
-    if path.suffix != ".toml":
-        raise DdmxError(f"{path} is not a .toml or .py file. For a file of trials, use `ddmx fit`.")
-    try:
-        declared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise DdmxError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    with located(str(path)):
-        return Experiment(**{**declared, "folder": folder / str(declared.get("folder", ""))})
 
 
 def load_plugin(plugin: str, folder: Path = Path()) -> None:
@@ -61,12 +26,12 @@ def load_plugin(plugin: str, folder: Path = Path()) -> None:
         with _blaming(plugin), from_source():
             import_module(plugin)
     elif (folder / plugin).is_file():
-        _import_file(folder / plugin)
+        import_file(folder / plugin)
     else:
         raise DdmxError(f"There is no plug-in file {folder / plugin}.")
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     """Run a file as a module whose classes reach workers by value, so they need no copy of it."""
     path = path.resolve()
     module = ModuleType(f"_ddmx_{hashlib.sha256(bytes(path)).hexdigest()[:8]}_{path.stem}")
