@@ -8,7 +8,8 @@ import xarray as xr
 
 from ddmx.compare.statistics.shrunken import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.results.tree import combine, estimates_table, model_name, root_of
+from ddmx.inference.results.gathering import combine
+from ddmx.inference.results.tree import estimates_table, model_name, root_of
 
 Fits = xr.DataTree | Iterable[xr.DataTree]
 

@@ -13,7 +13,7 @@ from ddmx.errors import DdmxError, FitWarning
 from ddmx.inference.design.ranges import choose_link
 from ddmx.inference.design.scored import Rules, trial_table
 from ddmx.inference.formulas.formula import Formula
-from ddmx.inference.results.tree import settings_of, spec_of, trials_of
+from ddmx.inference.results.tree import settings_of, trials_of
 from ddmx.inference.spec import Free, Spec
 
 _OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")
@@ -111,7 +111,7 @@ def require_nested(
 
 def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
     """Refuse models that are not nested; return the plain roles that ``null`` fixes on an edge."""
-    small, large = spec_of(fits, null), spec_of(fits, full)
+    small, large = Spec.from_fits(fits, null), Spec.from_fits(fits, full)
     settings = settings_of(fits, null), settings_of(fits, full)
     differing = [key for key in _OPTIONS if settings[0].get(key) != settings[1].get(key)]
     require_nested((null, full), (small, large), trials_of(fits), differing)

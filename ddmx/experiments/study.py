@@ -59,10 +59,10 @@ class Study:
 
     def spec(self, data: str, model: str) -> "ddmx.Spec":
         """Return a model's spec. Before fitting, staged parameters appear as free."""
-        from ddmx.inference.results.tree import spec_of
+        from ddmx.inference.spec import Spec
 
         unit, fit = self._unit(data, model), self.fitted.get((data, model))
-        return spec_of(fit, model) if fit is not None and unit.staged else unit.spec()
+        return Spec.from_fits(fit, model) if fit is not None and unit.staged else unit.spec()
 
     def estimator(self, data: str, model: str) -> Estimator:
         """Return a model's estimator: its ``method``, and ``options`` for `ddmx.fit`."""
@@ -70,7 +70,7 @@ class Study:
 
     def fits(self, data: str, models: str | Sequence[str] | None = None) -> xr.DataTree:
         """Return the fits of one, several or all models to a data set, as `ddmx.fit` would."""
-        from ddmx.inference.results.tree import combine
+        from ddmx.inference.results.gathering import combine
 
         names = [models] if isinstance(models, str) else list(models or self.models(data))
         if len({id(self._unit(data, name).trials) for name in names}) > 1:

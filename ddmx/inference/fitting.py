@@ -18,7 +18,7 @@ from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.mistakes import lone_levels, refuse_mistakes, refuse_outcomes
 from ddmx.inference.design.scored import Rules, score_trials
 from ddmx.inference.estimators.registry import check_options, get_estimator
-from ddmx.inference.results.tree import Estimates, gather
+from ddmx.inference.results.gathering import Estimates, gather
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Workers, count_cores
 

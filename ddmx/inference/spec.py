@@ -1,24 +1,24 @@
 """What to fit: a model, the role of each parameter, and how trials meet the model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from math import inf, isfinite
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+import xarray as xr
 
 from ddmx.data.cutoffs import SLOWEST_RT
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.formulas.formula import INTERCEPT_ONLY, read_formula
 from ddmx.inference.formulas.links import CHOICES
 from ddmx.inference.priors import Prior
+from ddmx.inference.results.tree import covariates_of, detail, estimates_table
 from ddmx.models import Diffusion, Parameter, get_model
 from ddmx.models.distribution import check_values
 from ddmx.models.inspection.checks import check_instance
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 CODINGS = ("stimulus", "accuracy", "response")
 OPTIONS = (
@@ -111,10 +111,8 @@ class Given:
         return [name for name in self.keys if name != "subject"]
 
     @classmethod
-    def from_fits(cls, fits: "xr.DataTree", model: str, parameter: str) -> "Given":
+    def from_fits(cls, fits: xr.DataTree, model: str, parameter: str) -> "Given":
         """Fix a parameter at the estimates of another fit, where that fit converged."""
-        from ddmx.inference.results.tree import covariates_of, estimates_table
-
         frame = estimates_table(fits, model, parameter)
         if covariates := covariates_of(fits, model, parameter):
             raise DdmxError(
@@ -230,6 +228,11 @@ class Spec:
     def from_dict(cls, values: Mapping[str, Any]) -> "Spec":
         """Build a spec from the plain values of `to_dict` or of a TOML table."""
         return cls(**values)
+
+    @classmethod
+    def from_fits(cls, fits: xr.DataTree, model: str | None = None) -> "Spec":
+        """Return the spec of one model of a result. A plug-in model must have been registered."""
+        return cls.from_dict(json.loads(detail(fits, model).attrs["spec"]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self.to_dict() == other.to_dict()

@@ -12,7 +12,7 @@ from ddmx import DdmxError, Spec, compare
 from ddmx.compare.predictive import draws
 from ddmx.compare.predictive.leave_one_out import relative_efficiency
 from ddmx.experiments import Simulation
-from ddmx.inference.results.tree import combine
+from ddmx.inference.results.gathering import combine
 
 pytestmark = pytest.mark.filterwarnings("ignore::ddmx.FitWarning")
 SHORT = {"method": "hierarchical", "chains": 2, "draws": 250, "n_jobs": 1}

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import ddmx
 from ddmx import Spec
-from ddmx.inference.results.tree import combine, detail, trials_of
+from ddmx.inference.results.gathering import combine
+from ddmx.inference.results.tree import detail, trials_of
 
 MODEL = ddmx.get_model("ddm")
 labels = st.text(st.characters(exclude_categories=("C", "Z")), min_size=1, max_size=6)

@@ -14,7 +14,7 @@ from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold
 from ddmx.compare.statistics.dependent import TESTS
 from ddmx.errors import DdmxError, FitWarning, check_count, unknown
 from ddmx.inference.fitting import fit
-from ddmx.inference.results.tree import model_name, root_of, settings_of, spec_of, trials_of
+from ddmx.inference.results.tree import model_name, root_of, settings_of, trials_of
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Mapper, run_jobs
 
@@ -77,7 +77,7 @@ def history_test(
         raise unknown("correlation method", method, METHODS)
     if test not in TESTS:
         raise unknown("test", test, TESTS)
-    trials, spec = trials_of(fits), spec_of(fits, name)
+    trials, spec = trials_of(fits), Spec.from_fits(fits, name)
     if not (parameters := shifting(spec, previous)):
         raise DdmxError(
             f"No parameter of {name!r} depends on {previous!r}. Fit a model with a formula such as "

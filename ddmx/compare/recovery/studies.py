@@ -15,8 +15,9 @@ from ddmx.compare.recovery.quantities import truth_and_estimates
 from ddmx.compare.recovery.simulated import Replicate
 from ddmx.errors import DdmxError, check_count, unknown
 from ddmx.inference.fitted.model import FittedModel
-from ddmx.inference.results.tree import combine, model_name, model_names, spec_of
-from ddmx.inference.spec import Free
+from ddmx.inference.results.gathering import combine
+from ddmx.inference.results.tree import model_name, model_names
+from ddmx.inference.spec import Free, Spec
 from ddmx.parallel import Mapper, run_jobs
 
 POINT_CRITERIA, SAMPLED_CRITERIA = ("aic", "bic"), ("dic", "waic", "loo")
@@ -62,7 +63,7 @@ def parameter_recovery(
         have no interval: those at a limit, and the shifts of point estimates.
     """
     name, seed = model_name(fits, model), check_count("seed", seed, 0)
-    if not any(isinstance(role, Free) for role in spec_of(fits, name).roles.values()):
+    if not any(isinstance(role, Free) for role in Spec.from_fits(fits, name).roles.values()):
         raise DdmxError(f"Every parameter of {name} is fixed, so there is nothing to recover.")
     jobs = [(fits, name, seed, r, options) for r in range(check_count("repeats", repeats, 1))]
     table = along(run_jobs(_recover, jobs, n_jobs, mapper), "repeat", range(repeats))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     from ddmx.inference.design.design import Design
     from ddmx.inference.design.space import Space
-    from ddmx.inference.results.tree import Estimates
+    from ddmx.inference.results.gathering import Estimates
     from ddmx.parallel import Workers
 
 

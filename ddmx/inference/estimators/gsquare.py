@@ -8,7 +8,7 @@ from ddmx.inference.estimators.base import Estimator
 if TYPE_CHECKING:
     from ddmx.inference.design.design import Design
     from ddmx.inference.design.space import Space
-    from ddmx.inference.results.tree import Estimates
+    from ddmx.inference.results.gathering import Estimates
     from ddmx.parallel import Workers
 
 

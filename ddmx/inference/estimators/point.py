@@ -13,11 +13,12 @@ from ddmx.inference.design.design import Design
 from ddmx.inference.design.ranges import time_scales
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.cautions import Cautions
+from ddmx.inference.estimators.reported import coefficient_table, report
 from ddmx.inference.estimators.search.all_subjects import Optima, covariance, find_optima
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.likelihood.bins import binned_digest, binned_likelihood
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import Estimates, coefficient_table
+from ddmx.inference.results.gathering import Estimates
 from ddmx.inference.spec import Free
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
@@ -66,12 +67,10 @@ def fit_point(
     cautions.add_limits(space, found)
     if bin_by is not None:
         cautions.add_coarse_bins(space, found)
-    scalars = {
-        "observations": design.scored.digest() if bin_by is None else binned_digest(likelihood)
-    }
-    return Estimates.of(
-        space, found, by_subject, scalars, list(failures), cautions, xr.DataTree(table)
-    )
+    fitted = report(space, found | by_subject, list(failures), cautions, xr.DataTree(table))
+    digest = design.scored.digest() if bin_by is None else binned_digest(likelihood)
+    fitted.variables["observations"] = digest
+    return fitted
 
 
 def _by_time_scale(design: Design) -> list[tuple[float | None, Ints]]:

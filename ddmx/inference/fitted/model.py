@@ -19,7 +19,8 @@ from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.inference.fitting import fit_designs
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import detail, model_name, settings_of, spec_of, trials_of
+from ddmx.inference.results.tree import detail, model_name, settings_of, trials_of
+from ddmx.inference.spec import Spec
 from ddmx.solvers.contract import FINE
 
 
@@ -40,7 +41,7 @@ class FittedModel:
     def of(cls, fits: xr.DataTree, model: str | None = None, trials: Any = None) -> "FittedModel":
         """Restore a model on the trials that it was fitted to, or on other ``trials``."""
         name = model_name(fits, model)
-        spec, own = spec_of(fits, name), as_trials(trials_of(fits))
+        spec, own = Spec.from_fits(fits, name), as_trials(trials_of(fits))
         encoding = Encoding.from_json(detail(fits, name).attrs["encoding"], spec)
         windows = np.ravel(detail(fits, name)["outlier_window"])
         design = Design(spec, encoding, score_trials(spec, own, encoding.rules, windows))

@@ -1,164 +1,32 @@
-"""The tree of results: building it, merging it and finding things in it."""
+"""The names in a tree of results, and how to find things in one."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.arrays import Floats
-from ddmx.data import to_frame
-from ddmx.data.conditions import as_array, combinations, condition_labels, positions
 from ddmx.data.levels import as_factor, levels_of
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.formulas.formula import read_formula
-from ddmx.inference.spec import Spec
-
-if TYPE_CHECKING:
-    from ddmx.inference.design.space import Space
-    from ddmx.inference.estimators.cautions import Cautions
 
 FORMAT_VERSION = 2
-_DIMS = ("model", "subject", "condition")
-_SAMPLER_COLUMNS = dict.fromkeys(("dic", "p_dic", "rhat", "ess", "divergences"), np.nan)
-_OF_THE_FIT = ("n_shared", "method", "observations", *_SAMPLER_COLUMNS)
+DIMS = ("model", "subject", "condition")
+SAMPLER_COLUMNS = ("dic", "p_dic", "rhat", "ess", "divergences")
+_OF_THE_FIT = ("n_shared", "method", "observations", *SAMPLER_COLUMNS)
 SUFFIXES = ("", "_se", "_lower", "_upper", "_at_limit")
 RESERVED = (
     *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
-    *("status", "g_squared", "method", "observations", "pooled_in", *_SAMPLER_COLUMNS),
+    *("status", "g_squared", "method", "observations", "pooled_in", *SAMPLER_COLUMNS),
 )
 """Names in the root of a result, which no parameter may take."""
 
 
-@dataclass
-class Estimates:
-    """One model's results: arrays on (subject, condition), on (subject,) or on neither."""
-
-    conditions: pd.DataFrame
-    variables: dict[str, Any]
-    detail: xr.DataTree
-    warnings: list[str] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
-        design: "Space",
-        estimates: Mapping[str, np.ndarray],
-        by_subject: Mapping[str, np.ndarray],
-        scalars: Mapping[str, Any],
-        failures: list[str],
-        cautions: "Cautions",
-        detail: xr.DataTree,
-    ) -> "Estimates":
-        """Add what every estimator reports to its own results."""
-        n_shared = int(design.shared.sum())
-        remarks = zip(failures, cautions.by_subject, strict=True)
-        status = ["; ".join(filter(None, [failure, *others])) for failure, others in remarks]
-        common = {
-            "n_params": design.own.sum(axis=1) + n_shared / len(design.subjects),
-            "n_trials": design.n_trials,
-            "converged": np.array([not failure for failure in failures]),
-            "status": np.array([text or "ok" for text in status]),
-            "n_shared": n_shared,
-        }
-        variables = {**estimates, **by_subject, **common, **_SAMPLER_COLUMNS, **scalars}
-        return cls(design.conditions, variables, detail, cautions.warnings)
-
-
-def coefficient_table(space: "Space", solution: Floats, se: Floats) -> xr.Dataset:
-    """Return the coefficients with their parameters, links and whether they are shared.
-
-    ``solution`` is complete even where the trials leave a coefficient open, and is what the stored
-    encoding is applied to.
-    """
-    design = space.design
-    owners = [name for name, term in design.terms.items() for _ in term.names]
-    coords = {
-        "subject": as_array(design.subjects),
-        "coefficient": np.array(design.names, dtype=str),
-        "parameter": ("coefficient", np.array(owners, dtype=str)),
-        "link": ("coefficient", np.array([design.terms[n].link.name for n in owners], dtype=str)),
-        "shared": ("coefficient", ~(space.makes_up & ~space.shared).any(axis=1)),
-    }
-    arrays = {"coef": solution, "coef_se": se, "solution": solution}
-    variables = {name: (("subject", "coefficient"), array) for name, array in arrays.items()}
-    return xr.Dataset({**variables, "outlier_window": ("subject", design.windows)}, coords)
-
-
-def gather(trials: xr.Dataset, fitted: Mapping[str, Estimates], provenance: str) -> xr.DataTree:
-    """Return the tree of several models' results, on all the conditions that any of them has."""
-    columns = list(dict.fromkeys(c for one in fitted.values() for c in one.conditions.columns))
-    tables = [one.conditions for one in fitted.values()]
-    if all(table.equals(tables[0]) for table in tables):
-        conditions = tables[0]
-    else:
-        frame = to_frame(trials, columns)
-        known = np.all([positions(frame, table) >= 0 for table in tables], axis=0)
-        conditions = combinations(frame[known], columns)[1]
-    picks = [positions(conditions, table) for table in tables]
-    variables = {}
-    for name in dict.fromkeys(name for one in fitted.values() for name in one.variables):
-        parts: list[Any] = [one.variables.get(name) for one in fitted.values()]
-        parts = [p[:, i] if np.ndim(p) == 2 else p for p, i in zip(parts, picks, strict=True)]
-        like = np.asarray(next(part for part in parts if part is not None))
-        blank = np.zeros_like(like) if like.dtype.kind in "bU" else np.full(like.shape, np.nan)
-        stacked = np.array([blank if part is None else part for part in parts])
-        variables[name] = _DIMS[: stacked.ndim], stacked
-    coords: dict[str, Any] = {
-        "model": np.array(list(fitted), dtype=str),
-        "subject": trials["subject"].variable,
-        "condition": as_array(conditions.index),
-    }
-    coords |= condition_labels(conditions[columns], [*RESERVED, *variables, *coords])
-    attrs = {"format_version": FORMAT_VERSION, "provenance": provenance}
-    kept = trials.rename({name: _escape(str(name), ("model", "condition")) for name in trials})
-    models = xr.DataTree(children={_escape(name): one.detail for name, one in fitted.items()})
-    children = {"trials": xr.DataTree(kept), "models": models}
-    return mark_pooled(xr.DataTree(xr.Dataset(variables, coords, attrs), children))
-
-
-def mark_pooled(fits: xr.DataTree) -> xr.DataTree:
-    """Give all that a hierarchical fit has shrunk together one value of ``pooled_in``."""
-    marks = []
-    for name, trials in zip(model_names(fits), np.ravel(fits["observations"]), strict=True):
-        node = detail(fits, name)
-        digest = hashlib.sha256((trials + node.attrs["spec"]).encode()).hexdigest()[:12]
-        marks.append(digest * ("posterior" in node.children))
-        for part in (node, node.children["posterior"]) if marks[-1] else ():
-            part.dataset = part.to_dataset(inherit=False).assign_coords(pooled_in=digest)
-    if any(marks):
-        fits.coords["pooled_in"] = fits["model"].dims, np.reshape(marks, fits["model"].shape)
-    return fits
-
-
-def combine(fits: Iterable[xr.DataTree]) -> xr.DataTree:
-    """Merge fits of the same trials along ``model``."""
-    trees = list(fits)
-    if not trees:
-        raise DdmxError("There are no fits to combine.")
-    if len({json.loads(tree.attrs["provenance"])["data_hash"] for tree in trees}) > 1:
-        raise DdmxError("These fits are of different trials, so they cannot be combined.")
-    fitted: dict[str, Estimates] = {}
-    for tree in trees:
-        root = tree.to_dataset(inherit=False)
-        for row, name in enumerate(model_names(tree)):
-            if name in fitted:
-                raise DdmxError(f"Two of the fits have a model called {name!r}. Rename one.")
-            variables = {str(key): root.variables[key].values[row] for key in root.data_vars}
-            fitted[name] = Estimates(
-                conditions_of(tree), variables, detail(tree, name).copy(inherit=False)
-            )
-    return gather(trials_of(trees[0]), fitted, trees[0].attrs["provenance"])
-
-
-def _escape(name: str, taken: tuple[str, ...] = (*_DIMS, ".", "..")) -> str:
+def escape(name: str, taken: tuple[str, ...] = (*DIMS, ".", "..")) -> str:
     """Percent-encode what a netCDF name cannot hold, and names that the root has taken."""
     pattern = "^." if name in taken else r"[%/\x00-\x1f]"
     return re.sub(pattern, lambda match: f"%{ord(match[0]):02X}", name)
@@ -189,7 +57,7 @@ def root_of(fits: xr.DataTree, models: Sequence[str] | None = None) -> xr.Datase
     root = fits.to_dataset(inherit=False)
     if "subject" not in root.dims:
         wide = root.drop_vars(_OF_THE_FIT, errors="ignore").expand_dims("subject")
-        root = root.drop_vars("subject").assign(wide.transpose(..., *_DIMS, missing_dims="ignore"))
+        root = root.drop_vars("subject").assign(wide.transpose(..., *DIMS, missing_dims="ignore"))
     if models is None:
         return root
     return root.sel(model=[model_name(fits, name) for name in dict.fromkeys(models)])
@@ -197,17 +65,12 @@ def root_of(fits: xr.DataTree, models: Sequence[str] | None = None) -> xr.Datase
 
 def detail(fits: xr.DataTree, name: str | None = None) -> xr.DataTree:
     """Return the node that holds one model's coefficients, settings and draws."""
-    return fits.children["models"].children[_escape(model_name(fits, name))]
+    return fits.children["models"].children[escape(model_name(fits, name))]
 
 
 def settings_of(fits: xr.DataTree, name: str | None = None) -> dict[str, Any]:
     """Return the estimator's settings and the resolved options of one model."""
     return json.loads(detail(fits, name).attrs["settings"])
-
-
-def spec_of(fits: xr.DataTree, name: str | None = None) -> Spec:
-    """Return one model's spec. A plug-in model must have been registered."""
-    return Spec.from_dict(json.loads(detail(fits, name).attrs["spec"]))
 
 
 def trials_of(fits: xr.DataTree) -> xr.Dataset:

@@ -12,7 +12,8 @@ from ddmx.data.trials import mark_coded
 from ddmx.inference.design import layout
 from ddmx.inference.design.scored import Rules, trial_table
 from ddmx.inference.formulas.formula import Formula, read_formula
-from ddmx.inference.results.tree import detail, mark_pooled, model_names, trials_of
+from ddmx.inference.results.gathering import mark_pooled
+from ddmx.inference.results.tree import detail, model_names, trials_of
 from ddmx.inference.spec import Free, as_role
 from ddmx.models import Diffusion
 

@@ -14,8 +14,9 @@ from ddmx.inference.estimators.hierarchical.posterior import Posterior, sample_p
 from ddmx.inference.estimators.hierarchical.recentring import recentre
 from ddmx.inference.estimators.hierarchical.summary import summarise
 from ddmx.inference.estimators.hierarchical.transport import build_transport
+from ddmx.inference.estimators.reported import report
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import Estimates
+from ddmx.inference.results.gathering import Estimates
 from ddmx.limits import check_limit
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
@@ -53,7 +54,11 @@ def fit_hierarchical(
     fine = likelihood.at(FINE)
     by_trial = fine.by_trial(centre)
     p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
-    scalars = {
+    estimates["loglik"] = design.scored.total(by_trial)
+    cautions = Cautions.of(fine, centre, by_trial, pooled=True)
+    cautions.add_limits(space, estimates)
+    fitted = report(space, estimates, [failure] * count, cautions, detail)
+    fitted.variables |= {
         "observations": design.scored.digest(),
         "dic": 2 * (p_dic - by_trial.sum()),
         "p_dic": p_dic,
@@ -61,12 +66,6 @@ def fit_hierarchical(
         "ess": posterior.diagnostics.ess,
         "divergences": float(posterior.diagnostics.divergences),
     }
-    by_subject = {"loglik": design.scored.total(by_trial)}
-    cautions = Cautions.of(fine, centre, by_trial, pooled=True)
-    cautions.add_limits(space, estimates)
-    fitted = Estimates.of(
-        space, estimates, by_subject, scalars, [failure] * count, cautions, detail
-    )
     fitted.settings = settings._asdict() | {"time_scale": space.slower}
     return fitted
 

@@ -10,7 +10,7 @@ from ddmx.data.conditions import as_array, combinations
 from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.hierarchical.posterior import Posterior
-from ddmx.inference.results.tree import coefficient_table
+from ddmx.inference.estimators.reported import coefficient_table
 
 _SAMPLE = ("chain", "draw")
 _NEAR = 0.01
