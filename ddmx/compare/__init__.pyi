@@ -6,7 +6,7 @@ from .history.shifts import history_test as history_test
 from .nested import likelihood_ratio as likelihood_ratio
 from .performance import performance_loss as performance_loss
 from .predictive.crossval import cross_validate as cross_validate
-from .predictive.draws import to_arviz as to_arviz
+from .predictive.export import to_arviz as to_arviz
 from .predictive.leave_one_out import loo as loo
 from .predictive.leave_one_out import waic as waic
 from .recovery.studies import model_recovery as model_recovery

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ddmx.compare.estimates import Fits, comparable
+from ddmx.compare.estimates import Fits, comparable, estimator_of
 from ddmx.errors import DdmxError, unknown
 
 
@@ -49,7 +49,7 @@ def information_criteria(
         raise unknown("baseline model", baseline, names)
     entered = root["n_trials"] > 0
     converged = root["converged"] if per_subject else (root["converged"] | ~entered).all("subject")
-    if root["method"].values[0] == "hierarchical":
+    if "dic" in estimator_of(root).criteria:
         if per_subject:
             raise DdmxError("A hierarchical fit has no AIC or BIC by subject. Use method='mle'.")
         table, criteria = root[["dic", "p_dic"]], ["dic"]

@@ -8,6 +8,8 @@ import xarray as xr
 
 from ddmx.compare.statistics.shrunken import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
+from ddmx.inference.estimators.base import Estimator
+from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.results.gathering import combine
 from ddmx.inference.results.tree import estimates_table, model_name, root_of
 
@@ -30,6 +32,11 @@ def comparable(fits: Fits, models: Sequence[str] | None = None) -> xr.Dataset:
                 "be compared. Fit them in one call to ddmx.fit, with the same options."
             )
     return root.drop_vars(POOLED_IN, errors="ignore")
+
+
+def estimator_of(root: xr.Dataset) -> Estimator:
+    """Return the one estimator of `comparable` models."""
+    return get_estimator(str(root["method"].values[0]))
 
 
 def warn_unconverged(converged: xr.DataArray, consequence: str) -> None:

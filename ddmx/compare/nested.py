@@ -1,23 +1,20 @@
 """Likelihood-ratio tests of nested specs."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.special import chdtrc
 
-from ddmx.compare.estimates import comparable, warn_unconverged
+from ddmx.compare.estimates import comparable, estimator_of, warn_unconverged
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.inference.design.ranges import choose_link
-from ddmx.inference.design.scored import Rules, trial_table
-from ddmx.inference.formulas.formula import Formula
+from ddmx.inference.nesting import fixed_on_an_edge, require_nested
 from ddmx.inference.results.tree import settings_of, trials_of
-from ddmx.inference.spec import Free, Spec
+from ddmx.inference.spec import Spec
 
 _OPTIONS = ("coding", "outlier_window", "rt_resolution", "deadline")
 _SEARCH_SLACK = 0.02
+"""A statistic further below zero shows a missed maximum. The margin is a judgement."""
 
 
 def likelihood_ratio(
@@ -45,11 +42,15 @@ def likelihood_ratio(
         ``converged``. The p-value is NaN unless both fits converged.
     """
     root = comparable(fits, [null, full])
-    if root["method"].values[0] == "hierarchical":
+    if estimator_of(root).sampled:
         raise DdmxError("A likelihood-ratio test needs maxima. Fit with method='mle'.")
     if per_subject and root["n_shared"].any():
         raise DdmxError("Shared parameters tie the subjects together. Leave out per_subject.")
-    edges = _check_nested(fits, null, full)
+    specs = Spec.from_fits(fits, null), Spec.from_fits(fits, full)
+    settings = settings_of(fits, null), settings_of(fits, full)
+    differing = [key for key in _OPTIONS if settings[0].get(key) != settings[1].get(key)]
+    require_nested((null, full), specs, trials_of(fits), differing)
+    edges = fixed_on_an_edge(*specs)
     small, large = root.sel(model=null, drop=True), root.sel(model=full, drop=True)
     statistic, df = 2 * (large["loglik"] - small["loglik"]), large["n_params"] - small["n_params"]
     converged = root["converged"].all("model")
@@ -89,82 +90,3 @@ def _pvalue(statistic: float, df: int, boundary: int) -> float:
     degrees = df - boundary + free
     tails = np.where(degrees > 0, chdtrc(np.maximum(degrees, 1), statistic), 0)
     return float(binom.pmf(free, boundary, 0.5) @ tails)
-
-
-def require_nested(
-    names: Sequence[str], specs: Sequence[Spec], trials: xr.Dataset, options: Sequence[str] = ()
-) -> None:
-    """Refuse unless the first spec is a special case of the second, and no options differ."""
-    (null, full), (small, large), faults = names, specs, list(options)
-    if small.model.name != large.model.name:
-        faults = ["model"]
-    else:
-        frame = trial_table(trials, [*small.columns, *large.columns], Rules.learn(large, trials))
-        frame = frame.dropna(subset=[*small.columns, *large.columns])
-        faults += [name for name in small.roles if not _contains(large, small, name, frame)]
-    if faults:
-        raise DdmxError(
-            f"{null!r} is not a special case of {full!r}: see {', '.join(faults)}. Name the "
-            "smaller model first, or compare them with information_criteria."
-        )
-
-
-def _check_nested(fits: xr.DataTree, null: str, full: str) -> list[Free]:
-    """Refuse models that are not nested; return the plain roles that ``null`` fixes on an edge."""
-    small, large = Spec.from_fits(fits, null), Spec.from_fits(fits, full)
-    settings = settings_of(fits, null), settings_of(fits, full)
-    differing = [key for key in _OPTIONS if settings[0].get(key) != settings[1].get(key)]
-    require_nested((null, full), (small, large), trials_of(fits), differing)
-    edges = []
-    for name, role in large.roles.items():
-        value = small.roles[name]
-        if isinstance(role, Free) and isinstance(value, float) and not large.columns_of(name):
-            low, high = _bounds(large, name)
-            edges += [] if low < value != high else [role]
-    return edges
-
-
-def _bounds(spec: Spec, name: str) -> tuple[float, float]:
-    return getattr(spec.roles[name], "bounds", None) or spec.declared[name].bounds
-
-
-def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
-    """Say whether ``large`` can give a parameter all the values that ``small`` can."""
-    wide, narrow = large.roles[name], small.roles[name]
-    if not isinstance(wide, Free) or not isinstance(narrow, Free | float):
-        return wide == narrow
-    low, high = _bounds(large, name)
-    least, most = _bounds(small, name) if isinstance(narrow, Free) else (narrow, narrow)
-    if (
-        any(large.declared[name].dimension)
-        and not wide.bounds
-        and not getattr(narrow, "bounds", None)
-    ):
-        least = most = low  # Default ranges widen with the RTs.
-    # A search range may stop just short of a parameter's natural limit.
-    margin = 1e-3 * (high - low)
-    if least < low - margin or most > high + margin:
-        return False
-    if isinstance(narrow, Free) and wide.shared and not narrow.shared:
-        return False
-    if narrow == 0 and choose_link(large, name, False).name == "identity":
-        return True
-    basis, target = (_matrix(spec, name, frame) for spec in (large, small))
-    if isinstance(narrow, Free) and choose_link(large, name, False) != choose_link(
-        small, name, False
-    ):
-        # On another link, only a value for each cell is sure to be within reach.
-        cell = np.unique(target, axis=0, return_inverse=True)[1].ravel()
-        if cell.max() >= basis.shape[1]:
-            return False
-        target = np.eye(cell.max() + 1)[cell]
-    residual = target - basis @ np.linalg.lstsq(basis, target)[0]
-    return bool(np.abs(residual).max() <= 1e-8 * np.abs(target).max())
-
-
-def _matrix(spec: Spec, name: str, frame: pd.DataFrame) -> np.ndarray:
-    role = spec.roles[name]
-    if isinstance(role, Free) and spec.columns_of(name):
-        formula = Formula.learn(role.formula, frame)
-        return formula.matrix(formula.variables(frame))[0]
-    return np.ones((len(frame), 1))

@@ -1,12 +1,14 @@
 """How far a fit's accuracy and mean RT are from the observed ones."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ddmx.behavior import descriptives
 from ddmx.compare.estimates import warn_unconverged
+from ddmx.data import response_labels
 from ddmx.errors import unknown
 from ddmx.inference.results.tree import root_of, trials_of
 
@@ -43,20 +45,25 @@ def performance_loss(
     if observed_rt not in _OBSERVED_RT:
         raise unknown("observed_rt", observed_rt, _OBSERVED_RT)
     columns = list(dict.fromkeys(["stimulus", *([by] if isinstance(by, str) else by)]))
-    observed = descriptives(trials_of(fits), columns)
+    trials = trials_of(fits)
+    observed = descriptives(trials, columns)
     root = root_of(fits, None if model is None else [model])
     warn_unconverged(root["converged"], "their performance loss is not that of the best fit")
+    sided = response_labels(trials) is None
     losses = [
-        _loss(predict(fits, name, by=columns), observed, _OBSERVED_RT[observed_rt])
+        _loss(predict(fits, name, by=columns), observed, _OBSERVED_RT[observed_rt], sided)
         for name in root["model"].values.tolist()
     ]
     loss = xr.concat(losses, root["model"]).rename("performance_loss")
     return loss if model is None else loss.isel(model=0)
 
 
-def _loss(predicted: xr.Dataset, observed: xr.Dataset, rt: str) -> xr.DataArray:
-    predicted = predicted[["probability", "mean_rt"]].sel(condition=predicted["stimulus"] != 0)
-    correct = predicted.sel(response=np.sign(predicted["stimulus"]).astype(int))  # type: ignore[call-overload]
+def _loss(predicted: xr.Dataset, observed: xr.Dataset, rt: str, sided: bool) -> xr.DataArray:
+    """With two responses the stimulus is a signed strength; with more it is a response's code."""
+    if sided:
+        predicted = predicted.sel(condition=predicted["stimulus"] != 0)
+    stimulus: Any = np.sign(predicted["stimulus"]) if sided else predicted["stimulus"]
+    correct = predicted[["probability", "mean_rt"]].sel(response=stimulus.astype(int))
     accuracy = correct["probability"] / predicted["probability"].sum("response")
     errors = (accuracy - observed["accuracy"]) ** 2, (correct["mean_rt"] - observed[rt]) ** 2
     return errors[0].sum("condition", min_count=1) + errors[1].sum("condition")

@@ -1,6 +1,5 @@
 """Split a study by a between-subject column."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +12,6 @@ from ddmx.errors import DdmxError
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
-from ddmx.inference.results.tree import trials_of
-
-WHOLE_FIT = ("dic", "p_dic")
 
 
 def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
@@ -53,7 +49,11 @@ def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study
     data_sets = {data: subset(study.trials(data), data) for data in members}
     group = replace(study, data_sets=data_sets, units=units)
     pooled = [key for key in units if refit and _is_pooled(study.fitted[key])]
-    sliced = {key: _slice(study.fitted[key], members[key[0]]) for key in units if key not in pooled}
+    sliced = {
+        key: FittedModel.of(study.fitted[key]).select(members[key[0]])
+        for key in units
+        if key not in pooled
+    }
     return replace(group, fitted=sliced | _refit(group, pooled), combined={})
 
 
@@ -67,20 +67,6 @@ def _among(data: xr.Dataset | xr.DataTree, subjects: np.ndarray) -> np.ndarray:
 
 def _is_pooled(fit: xr.DataTree) -> bool:
     return fit["method"].item() == "hierarchical" or fit["n_shared"].item() > 0
-
-
-def _slice(fit: xr.DataTree, subjects: np.ndarray) -> xr.DataTree:
-    """Keep some subjects' estimates, and blank the criteria that describe them all."""
-    part = fit.isel(subject=_among(fit, subjects))
-    provenance = json.loads(fit.attrs["provenance"]) | {
-        "data_hash": ddmx.data.data_hash(trials_of(part))
-    }
-    part.attrs = part.attrs | {"provenance": json.dumps(provenance)}
-    part["observations"] = part.dataset["observations"].copy(data=[FittedModel.of(part).digest])
-    for name in WHOLE_FIT:
-        if name in part.data_vars:
-            part[name] = xr.full_like(part.dataset[name], np.nan)
-    return part
 
 
 def _refit(group: Study, keys: list[Key]) -> dict[Key, xr.DataTree]:

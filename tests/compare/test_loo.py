@@ -9,9 +9,9 @@ from scipy import special, stats
 
 import ddmx
 from ddmx import DdmxError, Spec, compare
-from ddmx.compare.predictive import draws
 from ddmx.compare.predictive.leave_one_out import relative_efficiency
 from ddmx.experiments import Simulation
+from ddmx.inference.fitted import draws
 from ddmx.inference.results.gathering import combine
 
 pytestmark = pytest.mark.filterwarnings("ignore::ddmx.FitWarning")

@@ -48,7 +48,7 @@ def test_analyses_of_point_fits(study_file, tmp_path, monkeypatch):
     assert {"cross_validation", "parameter_recovery", "model_recovery"} <= figures
 
     monkeypatch.delattr("ddmx.inference.fitted.model.fit_designs")
-    monkeypatch.delattr("ddmx.compare.predictive.crossval.fit_point")
+    monkeypatch.delattr("ddmx.inference.estimators.point.fit_point")
     again = run(path, tmp_path / "out", n_jobs=1)
     assert again.ok
     assert again.tables["model_recovery"].equals(tables["model_recovery"])

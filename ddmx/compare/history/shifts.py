@@ -12,6 +12,7 @@ from ddmx.compare.history.spec import shifting, unpooled_spec
 from ddmx.compare.statistics.correlations import METHODS
 from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold_values
 from ddmx.compare.statistics.dependent import TESTS
+from ddmx.data import require_two_responses
 from ddmx.errors import DdmxError, FitWarning, check_count, unknown
 from ddmx.inference.fitting import fit
 from ddmx.inference.results.tree import model_name, root_of, settings_of, trials_of
@@ -115,6 +116,7 @@ def prepare_folds(
     trials: xr.Dataset, previous: str, folds: int, seed: int
 ) -> tuple[Ints, Floats, Floats]:
     """Return each trial's fold and `repetition_in_folds`, or refuse trials that are too few."""
+    require_two_responses(trials, "The history test")
     fold = deal_blocks(trials, folds, seed)
     repeats, variance = repetition_in_folds(trials, previous, fold, folds)
     _require_subjects(

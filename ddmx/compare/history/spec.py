@@ -5,7 +5,7 @@ from dataclasses import replace
 import xarray as xr
 
 from ddmx.data import to_frame
-from ddmx.inference.formulas.formula import read_formula
+from ddmx.inference.nesting import without_columns
 from ddmx.inference.spec import Free, Spec
 
 
@@ -32,21 +32,7 @@ def unpooled_spec(spec: Spec, previous: str, trials: xr.Dataset) -> Spec:
             role = replace(role, formula=f"{role.formula} + 1", shared=False)
         if isinstance(role, Free):
             if not role.shared and between & set(columns):
-                role = replace(role, formula=_without(role.formula, between))
+                role = replace(role, formula=without_columns(role.formula, between))
             roles[name] = role
     listed = [name for name in spec.conditions if name not in between]
     return Spec.from_dict(spec.to_dict() | roles | {"conditions": [*listed, previous]})
-
-
-def _without(formula: str, columns: set[str]) -> str:
-    """Take the factors that use only these columns out of every term."""
-    syntax = read_formula(formula)
-    spelt = {
-        name: f"`{name}`" if expression.is_column else f"{{{name}}}"
-        for name, expression in syntax.expressions.items()
-        if set(expression.columns) - columns
-    }
-    terms = (
-        ":".join(spelt[name] for name in term if name in spelt) or "1" for term in syntax.terms
-    )
-    return "~ 0 + " + " + ".join(dict.fromkeys(terms))

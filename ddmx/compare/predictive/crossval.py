@@ -3,19 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from ddmx.arrays import Bools, Ints
+from ddmx.arrays import Bools
 from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
-from ddmx.data.conditions import group_rows
 from ddmx.errors import DdmxError, check_count
-from ddmx.inference.design.design import Design
-from ddmx.inference.design.rank import determined
-from ddmx.inference.estimators.point import fit_point
 from ddmx.inference.fitted.model import FittedModel
-from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.parallel import Mapper, Workers, run_jobs
-from ddmx.solvers.contract import FINE
-
-NEVER_HELD_OUT = -1
+from ddmx.parallel import Mapper, run_jobs
 
 
 def cross_validate(
@@ -56,13 +48,12 @@ def cross_validate(
         ``reliable`` without either of the last two. ``fold`` gives each trial's fold, or -1.
     """
     advice = "Use loo for hierarchical fits, or fit with method='mle'."
-    names = comparable_models(fits, baseline, "mle", advice)
+    names = comparable_models(fits, baseline, lambda one: not (one.sampled or one.binned), advice)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
     models = [FittedModel.of(fits, name) for name in names]
-    designs = [fitted.design for fitted in models]
-    if folds > (most := designs[0].n_trials.max()):
+    if folds > (most := np.bincount(models[0].places[0]).max()):
         raise DdmxError(f"No subject has more than {most} trials, so use at most {most} folds.")
-    fold = assign_folds(designs, folds, seed)
+    fold = FittedModel.common_folds(models, folds, seed)
     jobs = [(fits, name, fold == k, seed) for name in names for k in range(folds)]
     done = iter(run_jobs(_score_fold, jobs, n_jobs, mapper))
 
@@ -80,33 +71,7 @@ def cross_validate(
     return table.merge(on_trials(models[0], fold=fold))
 
 
-def assign_folds(designs: list[Design], folds: int, seed: int) -> Ints:
-    """Return each trial's fold, given designs of the same trials."""
-    subject = designs[0].scored.subject
-    strata = {name: design.scored.frame[name] for design in designs for name in design.discrete}
-    # Under either coding that has a stimulus, this product is its sign.
-    signs = [design.scored.sign * design.scored.flip for design in designs]
-    keys = [subject, *(strata[name] for name in sorted(strata)), *signs]
-    stratum = group_rows(keys, len(subject))[0]
-    order = np.lexsort((np.random.default_rng(seed).random(len(subject)), stratum))
-    fold = np.empty(len(subject), dtype=np.int64)
-    fold[order] = np.arange(len(subject)) % folds
-    for design in designs:
-        for name in design.terms:
-            matrix = design.evidence(name)
-            shared = getattr(design.spec.roles[name], "shared", False)
-            edges = np.cumsum(design.n_trials)[: 0 if shared else -1]
-            for rows, own in zip(np.split(matrix, edges), np.split(fold, edges), strict=True):
-                for k in range(folds):
-                    held = np.flatnonzero(own == k)
-                    own[held[~determined(rows[own != k], rows[held])]] = NEVER_HELD_OUT
-    return fold
-
-
 def _score_fold(fits: xr.DataTree, model: str, held: Bools, seed: int) -> xr.Dataset:
     """Fit a model without some trials, and return their log-likelihoods."""
-    design = FittedModel.of(fits, model).design
-    fitted = fit_point(design.take(~held), seed, Workers())
-    scores = Likelihood.of_trials(design).at(FINE).by_trial(fitted.detail["solution"].to_numpy())
-    failed = design.usable & ~fitted.variables["converged"]
-    return xr.Dataset({"loglik": ("row", scores[held]), "n_unconverged": failed.sum()})
+    scores, failed = FittedModel.of(fits, model).held_out_loglik(held, seed)
+    return xr.Dataset({"loglik": ("row", scores), "n_unconverged": failed.sum()})

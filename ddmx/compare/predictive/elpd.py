@@ -1,27 +1,29 @@
 """From each trial's out-of-sample log score to a comparison of models, with standard errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.compare.estimates import comparable
+from ddmx.compare.estimates import comparable, estimator_of
 from ddmx.errors import DdmxError
+from ddmx.inference.estimators.base import Estimator
+from ddmx.inference.estimators.registry import get_estimator, list_estimators
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import model_name, model_names
 
 
 def comparable_models(
-    fits: xr.DataTree, baseline: str | None, method: str, advice: str
+    fits: xr.DataTree, baseline: str | None, suits: Callable[[Estimator], bool], advice: str
 ) -> list[str]:
-    """Return the names of the models, if all were fitted to the same trials by ``method``."""
-    names, used = model_names(fits), str(comparable(fits)["method"].values[0])
-    if used != method:
-        raise DdmxError(f"This needs method={method!r}, but the fits used {used!r}. {advice}")
+    """Return the models' names, if one estimator that ``suits`` fitted all to the same trials."""
+    if not suits(used := estimator_of(comparable(fits))):
+        needed = " or ".join(repr(name) for name in list_estimators() if suits(get_estimator(name)))
+        raise DdmxError(f"This needs method={needed}, but the fits used {used.name!r}. {advice}")
     if baseline is not None:
         model_name(fits, baseline)
-    return names
+    return model_names(fits)
 
 
 def on_trials(fitted: FittedModel, **by_row: np.ndarray) -> xr.Dataset:

@@ -4,15 +4,18 @@ import numpy as np
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.compare.predictive.draws import PointwiseDraws
 from ddmx.compare.predictive.elpd import along, comparable_models, compare_scores, on_trials
 from ddmx.errors import DdmxError
+from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import detail
 from ddmx.parallel import Mapper, Workers, count_cores
 
 _LEAST_DRAWS = 100
+"""A judgement: fewer leave under 20 draws in the tail to which the Pareto shape is fitted."""
 _MOST_VARIANCE = 0.4
+"""The limit on a trial's share of WAIC's effective parameters that Vehtari et al. advise."""
 _FLAT = 1e-6
+"""Log-likelihoods this close count as equal; a judgement."""
 
 
 def loo(
@@ -68,7 +71,7 @@ def _compare(
     fits: xr.DataTree, baseline: str | None, smooth: bool, n_jobs: int | None, mapper: Mapper | None
 ) -> xr.Dataset:
     advice = "For other fits use cross_validate or information_criteria."
-    names = comparable_models(fits, baseline, "hierarchical", advice)
+    names = comparable_models(fits, baseline, lambda one: one.sampled, advice)
     if mapper is None:
         parts = [_score(fits, name, smooth, count_cores(n_jobs)) for name in names]
     else:
@@ -83,21 +86,22 @@ def _compare(
 
 def _score(fits: xr.DataTree, model: str, smooth: bool, threads: int) -> xr.Dataset:
     """Return one model's results by trial, and the threshold of their diagnostic."""
-    pointwise = PointwiseDraws(fits, model)
-    design, draws = pointwise.design, len(pointwise.coefs)
+    fitted = FittedModel.of(fits, model)
+    pointwise = fitted.loglik_of_draws()
+    draws = len(pointwise.coefs)
     if draws < _LEAST_DRAWS:
         raise DdmxError(f"{model} has {draws} draws, but this needs {_LEAST_DRAWS}. Sample more.")
     r_eff = relative_efficiency(fits, model)
     names = ["elpd_trial", "p_trial", *["pareto_k"] * smooth]
-    results = np.empty((len(names), len(design.scored.frame)))
+    results = np.empty((len(names), len(fitted.times)))
 
     def run(block: tuple[int, int, int]) -> None:
         rows, loglik = pointwise.evaluate(*block)
         results[:, rows] = _psis(loglik, r_eff) if smooth else _waic(loglik)
 
-    Workers(threads).map(run, list(pointwise.blocks(range(len(design.subjects)))))
+    Workers(threads).map(run, list(pointwise.blocks(range(len(fitted.subjects)))))
     threshold = min(1 - 1 / np.log10(draws), 0.7) if smooth else _MOST_VARIANCE
-    by_trial = on_trials(pointwise.fitted, **dict(zip(names, results, strict=True)))
+    by_trial = on_trials(fitted, **dict(zip(names, results, strict=True)))
     return by_trial.assign(threshold=threshold)
 
 

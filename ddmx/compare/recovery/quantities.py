@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from ddmx.arrays import Floats
 from ddmx.data.conditions import combinations, positions
-from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.fitted.model import FittedModel
-from ddmx.inference.results.tree import conditions_of, detail
+from ddmx.inference.results.tree import conditions_of, covariates_of, detail
+from ddmx.inference.spec import Free
 
-_Z95 = 1.959963984540054
 _TAILS = (0.025, 0.975)
 
 
@@ -24,7 +24,7 @@ def truth_and_estimates(source: FittedModel, coefs: Floats, refit: xr.DataTree) 
     table = np.stack([values for *_, values in found], axis=-1)
     table[:, ~source.estimated] = np.nan
     for column, (_, parameter, _) in enumerate(found):
-        if getattr(source.design.spec.roles[parameter], "shared", False):
+        if getattr(source.spec.roles[parameter], "shared", False):
             table[:, np.cumsum(~np.isnan(table[0, :, column])) > 1, column] = np.nan
     names, dims = ("true", "estimate", "lower", "upper"), ("subject", "quantity")
     coords = {
@@ -39,27 +39,21 @@ def _levels(
     source: FittedModel, coefs: Floats, refit: xr.DataTree
 ) -> Iterator[tuple[str, str, Floats]]:
     """Yield each parameter at each of its levels, and the shift if there are two levels."""
-    design, natural = source.design, ConditionValues(source.design)
-    truth = natural(coefs, np.arange(len(coefs)))
     root = refit.to_dataset(inherit=False).isel(model=0)
-    place = positions(design.conditions, conditions_of(refit))
-    for row, name in enumerate(design.spec.roles):
-        if name not in design.terms:
+    place = positions(source.conditions, conditions_of(refit))
+    for name, true in source.values(coefs).items():
+        if not isinstance(source.spec.roles[name], Free):
             continue
-        columns = design.depends_on(name)
-        labels, example = (
-            combinations(design.conditions, columns)[1].index,
-            natural.levels(columns)[1],
-        )
-        true = np.where(natural.present(name, source.sampled), truth[row], np.nan)
+        columns = source.settings["varies_with"][name]
+        level_of, table = combinations(source.conditions, columns)
         fitted = [
             np.where(place < 0, np.nan, root[name + suffix].values[:, place])
             for suffix in ("", "_lower", "_upper")
         ]
-        values = np.array([true, *fitted])[:, :, example]
-        for level, label in enumerate(labels):
+        values = np.array([true, *fitted])[:, :, np.unique(level_of, return_index=True)[1]]
+        for level, label in enumerate(table.index):
             yield f"{name}[{label}]" if columns else name, name, values[:, :, level]
-        if len(columns) == 1 and len(labels) == 2 and not natural.is_between(columns[0]):
+        if len(columns) == 1 and len(table) == 2 and not source.is_between(columns[0]):
             shift = values[:, :, 1] - values[:, :, 0]
             shift[2:] = _shift_interval(refit, name) if source.sampled else np.nan
             yield f"{name} shift with {columns[0]}", name, shift
@@ -74,16 +68,15 @@ def _slopes(
     source: FittedModel, coefs: Floats, refit: xr.DataTree
 ) -> Iterator[tuple[str, str, Floats]]:
     """Yield, on the link scale, the effects in each formula that has a continuous covariate."""
-    design, node = source.design, detail(refit)
+    node = detail(refit)
     estimate, se = node["coef"].to_numpy(), node["coef_se"].to_numpy()
     if source.sampled:
         limits = np.quantile(node["posterior"]["coef"], _TAILS, axis=(0, 1))
     else:
-        limits = np.array([estimate - _Z95 * se, estimate + _Z95 * se])
+        limits = estimate + np.multiply.outer(ndtri(_TAILS), se)
     values = np.array(
         [np.where(node.dataset.get("estimated", True), coefs, np.nan), estimate, *limits]
     )
-    for name in filter(design.covariates_of, design.terms):
-        for k in range(len(design.names))[design.span(name)]:
-            if design.names[k] != name:
-                yield design.names[k], name, values[:, :, k]
+    for k, (label, name) in enumerate(node.dataset["parameter"].to_series().items()):
+        if label != name and covariates_of(refit, None, name):
+            yield str(label), name, values[:, :, k]

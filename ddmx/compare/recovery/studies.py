@@ -8,19 +8,20 @@ import xarray as xr
 
 from ddmx.arrays import Bools, Floats
 from ddmx.compare.criteria import information_criteria
-from ddmx.compare.estimates import comparable
+from ddmx.compare.estimates import comparable, estimator_of
 from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
 from ddmx.compare.recovery.simulated import Replicate
 from ddmx.errors import DdmxError, check_count, unknown
+from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.gathering import combine
 from ddmx.inference.results.tree import model_name, model_names
 from ddmx.inference.spec import Free, Spec
 from ddmx.parallel import Mapper, run_jobs
 
-POINT_CRITERIA, SAMPLED_CRITERIA = ("aic", "bic"), ("dic", "waic", "loo")
+_BY_TRIAL = {"loo": loo, "waic": waic}
 
 
 def parameter_recovery(
@@ -85,21 +86,17 @@ def _accuracy(table: xr.Dataset) -> xr.Dataset:
     error = table["estimate"] - true
     count, has_interval = error.count(dims), true.notnull() & table["lower"].notnull()
     covered = (table["lower"] <= true) & (true <= table["upper"])
-
-    def mean(values: xr.DataArray, over: str | list[str]) -> xr.DataArray:
-        return values.sum(over) / values.count(over).where(lambda n: n > 0)
-
-    x, y = (one - mean(one, "subject") for one in (true, true + error))
+    x, y = (one - one.mean("subject") for one in (true, true + error))
     norm = ((x**2).sum("subject") * (y**2).sum("subject")) ** 0.5
     correlation = (x * y).sum("subject") / norm.where((norm > 0) & (x.count("subject") > 2))
-    bias = mean(error, dims)
+    bias = error.mean(dims)
     return xr.Dataset(
         {
             "bias": bias,
-            "bias_se": (mean((error - bias) ** 2, dims) / (count - 1).where(count > 1)) ** 0.5,
-            "rmse": mean(error**2, dims) ** 0.5,
-            "correlation": mean(correlation, "repeat"),
-            "coverage": mean(covered.where(has_interval), dims),
+            "bias_se": (((error - bias) ** 2).mean(dims) / (count - 1).where(count > 1)) ** 0.5,
+            "rmse": (error**2).mean(dims) ** 0.5,
+            "correlation": correlation.mean("repeat"),
+            "coverage": covered.where(has_interval).mean(dims),
             "n": count,
             "n_no_interval": count - has_interval.sum(dims),
             "n_unconverged": table["true"].count(dims) - count,
@@ -143,8 +140,8 @@ def model_recovery(
     """
     names, seed = model_names(fits), check_count("seed", seed, 0)
     if len(names) < 2:
-        raise DdmxError("Model recovery needs two or more models. Fit a rival as well.")
-    chosen = check_criteria(criteria, str(comparable(fits)["method"].values[0]))
+        raise DdmxError("Model recovery needs two or more models. Fit another as well.")
+    chosen = check_criteria(criteria, estimator_of(comparable(fits)).name)
     repeats = check_count("repeats", repeats, 1)
     jobs = [(fits, name, chosen, seed, r, options) for name in names for r in range(repeats)]
     done = run_jobs(_compete, jobs, n_jobs, mapper)
@@ -170,7 +167,7 @@ def model_recovery(
 
 def check_criteria(criteria: str | Sequence[str] | None, method: str) -> list[str]:
     """Return the criteria that were asked for, or the defaults, if they suit the estimator."""
-    valid = SAMPLED_CRITERIA if method == "hierarchical" else POINT_CRITERIA
+    valid = get_estimator(method).criteria
     chosen = [criteria] if isinstance(criteria, str) else list(dict.fromkeys(criteria or valid[:2]))
     for name in chosen:
         if name not in valid:
@@ -208,10 +205,10 @@ def _scores(refits: xr.DataTree, criterion: str, counted: Bools) -> tuple[Floats
     """Return a criterion by (model, subject), and its total over the counted subjects."""
     if criterion == "dic":
         return np.full(refits["converged"].shape, np.nan), refits["dic"].to_numpy()
-    if criterion in POINT_CRITERIA:
-        each = information_criteria(refits, per_subject=True)[criterion].values
+    if criterion in _BY_TRIAL:
+        each = -2 * _BY_TRIAL[criterion](refits, n_jobs=1)["elpd_subject"].values
     else:
-        each = -2 * {"loo": loo, "waic": waic}[criterion](refits, n_jobs=1)["elpd_subject"].values
+        each = information_criteria(refits, per_subject=True)[criterion].values
     return each, each[:, counted].sum(axis=1)
 
 

@@ -15,7 +15,7 @@ from ddmx.experiments.analyses.common.figures import fit_title, grids
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
-from ddmx.inference.results.tree import settings_of
+from ddmx.inference.results.tree import detail, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -176,18 +176,18 @@ def fit_and_prediction(
 
     fit = study.fits(*key)
     fitted = FittedModel.of(fit)
-    design, trials, observed = fitted.design, fitted.trials, fitted.design.scored
-    used = fitted.on_trials(fitted.estimated[observed.subject]) == 1
+    trials, times = fitted.trials, fitted.times
+    used = fitted.on_trials(fitted.estimated[fitted.places[0]]) == 1
     graded = "stimulus" in by and not keep_strength
     graded = graded and len(np.unique(trials["stimulus"].values[used.values])) > MOST_CONDITIONS / 2
-    many = len(design.group()[1]) > _MOST_CELLS * len(design.subjects)
+    many = fitted.n_cells > _MOST_CELLS * len(fitted.subjects)
     if graded or many or not used.any():
         # Where nearly every trial has a distribution of its own, sampling them is quicker.
         repeats = -(-_SIMULATED_TRIALS // used.size)
         predicted = ddmx.simulate(fit, repeats=repeats, seed=study.seed, lapses=lapses)
     else:
-        most, last = 1.1 * np.quantile(observed.time, 0.99), 2 * observed.time.max()
-        tail = np.geomspace(most, max(last, observed.window.max()), 60)[1:]
+        most, last = 1.1 * np.quantile(times, 0.99), 2 * times.max()
+        tail = np.geomspace(most, max(last, float(detail(fit)["outlier_window"].max())), 60)[1:]
         predicted = ddmx.predict(
             fit, by=by, times=np.r_[np.linspace(0, most, 150), tail], lapses=lapses
         )

@@ -33,7 +33,7 @@ class LikelihoodRatio(Analysis):
     per_subject: bool = False
 
     def check(self, study: Study) -> None:
-        from ddmx.compare.nested import require_nested
+        from ddmx.inference.nesting import require_nested
 
         if not self.pairs or any(len(pair) != 2 or pair[0] == pair[1] for pair in self.pairs):
             raise DdmxError(

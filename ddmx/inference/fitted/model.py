@@ -1,6 +1,8 @@
 """A fitted model, rebuilt from its stored result and laid over its own trials or others."""
 
+import json
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,18 +11,21 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.data import as_trials
+from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
+from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
-from ddmx.inference.design.rank import determined
 from ddmx.inference.design.scored import score_trials
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import check_options, get_estimator
+from ddmx.inference.fitted.draws import PointwiseDraws
+from ddmx.inference.fitted.unseen import assign_folds, predictable
 from ddmx.inference.fitting import fit_designs
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.inference.results.tree import detail, model_name, settings_of, trials_of
+from ddmx.inference.results.tree import detail, model_name, model_names, settings_of, trials_of
 from ddmx.inference.spec import Spec
+from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
 
 
@@ -60,7 +65,7 @@ class FittedModel:
             trials = trials.assign_coords(subject=subjects)
         if ((rows := design.subjects.get_indexer(subjects)) < 0).any():
             raise unknown("subject of this fit", subjects[rows.argmin()], design.subjects[:50])
-        # New trials need not have the columns that only the model's rivals use.
+        # New trials need not have the columns that only the other models of the fit use.
         rules = design.encoding.rules
         rules = replace(rules, require=[name for name in rules.require if name in trials.variables])
         if "trial_number" in trials and "trial_number" not in self.trials:
@@ -72,11 +77,39 @@ class FittedModel:
             design.encoding,
             score_trials(design.spec, trials, rules, design.windows[rows]),
         )
-        if not (known := self._can_predict(other, rows)).all():
+        if not (known := predictable(design, other, rows, self.sampled)).all():
             if not known.any():
                 raise DdmxError("The subjects had no trials like these, so none can be predicted.")
             other = other.take(known)
         return FittedModel(self.fits, self.name, trials, other, self.rows[rows])
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    @property
+    def subjects(self) -> pd.Index:
+        return self.design.subjects
+
+    @property
+    def conditions(self) -> pd.DataFrame:
+        """The level of each discrete column in each condition."""
+        return self.design.conditions
+
+    @property
+    def places(self) -> tuple[Ints, Ints]:
+        """Where each scored trial lies on (subject, trial)."""
+        return self.design.scored.subject, self.design.scored.position
+
+    @property
+    def times(self) -> Floats:
+        """Each scored trial's RT, or its deadline if it was not answered."""
+        return self.design.scored.time
+
+    @property
+    def n_cells(self) -> int:
+        """The number of distinct RT distributions among the scored trials."""
+        return len(self.design.group()[1])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -110,62 +143,84 @@ class FittedModel:
         draws = draws if draws.ndim == 4 else draws[:, :, None]
         return draws if np.array_equal(self.rows, range(draws.shape[2])) else draws[:, :, self.rows]
 
-    @property
-    def digest(self) -> str:
-        """What identifies the observations behind a likelihood of these trials."""
-        return self.estimator.digest(self.design, self.settings.get("bin_by", ()))
+    def values(self, coefs: Floats | None = None) -> dict[str, Floats]:
+        """Return each parameter by (subject, condition), at the estimates or at other ``coefs``.
 
-    def loglik(self) -> Floats:
-        """Return the log-likelihood of each scored trial at the estimates."""
-        return Likelihood.of_trials(self.design).at(FINE).by_trial(self.coefs)
+        A value is NaN where the subject's trials say nothing of it.
+        """
+        by_condition = ConditionValues(self.design)
+        found = by_condition(self.coefs if coefs is None else coefs, np.arange(len(self.rows)))
+        return {
+            name: np.where(by_condition.present(name, self.sampled), values, np.nan)
+            for name, values in zip(self.spec.roles, found, strict=True)
+        }
+
+    def is_between(self, column: str) -> bool:
+        """Return whether each subject has only one level of a discrete column."""
+        return self.design.scored.frame.groupby("subject")[column].nunique().max() <= 1
+
+    def loglik(self, coefs: Floats | None = None) -> Floats:
+        """Return the log-likelihood of each scored trial at the estimates, or at ``coefs``."""
+        likelihood = Likelihood.of_trials(self.design).at(FINE)
+        return likelihood.by_trial(self.coefs if coefs is None else coefs)
+
+    def loglik_of_draws(self) -> PointwiseDraws:
+        """Return what computes the log-likelihood of each scored trial under each draw."""
+        return PointwiseDraws(self.design, self.draws)
+
+    def held_out_loglik(self, held: Bools, seed: int) -> tuple[Floats, Bools]:
+        """Refit without some scored trials; return their log-likelihoods, and who failed."""
+        refit = self.estimator.fit(self.design.take(~held), seed, Workers(), self._bin_by)
+        failed = self.design.usable & ~refit.variables["converged"]
+        return self.loglik(refit.detail["solution"].to_numpy())[held], failed
+
+    @staticmethod
+    def common_folds(models: Sequence["FittedModel"], folds: int, seed: int) -> Ints:
+        """Deal the trials that models have in common into folds; -1 marks one that none holds."""
+        return assign_folds([one.design for one in models], folds, seed)
 
     def on_trials(self, values: np.ndarray) -> xr.DataArray:
         """Place a value for each scored trial on (subject, trial), with NaN elsewhere."""
-        out, scored = xr.full_like(self.trials["rt"], np.nan), self.design.scored
-        out.values[scored.subject, scored.position] = values
+        out = xr.full_like(self.trials["rt"], np.nan)
+        out.values[self.places] = values
         return out
 
     def refit(self, trials: xr.Dataset, seed: int, **options: Any) -> xr.DataTree:
         """Fit other trials of the same subjects, with this model's encoding and estimator."""
-        spec, encoding, settings = self.design.spec, self.design.encoding, self.settings
-        options = check_options(settings["method"], options)
-        design = Design(
-            spec, encoding, score_trials(spec, trials, encoding.rules, self.design.windows)
-        )
-        how = settings["method"], seed, 1, False, settings.get("bin_by", ())
+        encoding, method = self.design.encoding, self.estimator.name
+        options = check_options(method, options)
+        scored = score_trials(self.spec, trials, encoding.rules, self.design.windows)
+        designs = {self.name: Design(self.spec, encoding, scored)}
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            return fit_designs(trials, {self.name: design}, *how, options)
+            return fit_designs(trials, designs, method, seed, 1, False, self._bin_by, options)
 
-    def _can_predict(self, other: Design, rows: Ints) -> Bools:
-        """Without pooling, a subject's estimates say nothing of a level that they never met."""
-        known = np.ones(len(other.scored.time), dtype=bool)
-        for name, recipe in self.design.encoding.recipes.items():
-            if recipe.formula is None:
-                continue
-            seen, wanted = (
-                recipe.formula.matrix(one.terms[name].variables)[0]
-                * one.evidence(name).any(axis=1, keepdims=True)
-                for one in (self.design, other)
-            )
-            if self.sampled or getattr(other.spec.roles[name], "shared", False):
-                known &= determined(seen, wanted)
-            else:
-                own, new = self.design.scored.by_subject(seen), other.scored.by_subject(wanted)
-                known &= np.concatenate(
-                    [determined(own[r], w) for r, w in zip(rows, new, strict=True)]
-                )
-        return known
+    def select(self, subjects: Iterable[Any]) -> xr.DataTree:
+        """Return this model's result for some subjects, less the criteria that describe all."""
+        part = self.fits.isel(subject=self.fits.indexes["subject"].isin(subjects))
+        part = part.sel(model=[self.name]) if len(model_names(part)) > 1 else part
+        provenance = json.loads(part.attrs["provenance"]) | {
+            "data_hash": data_hash(trials_of(part))
+        }
+        part.attrs = part.attrs | {"provenance": json.dumps(provenance)}
+        digest = self.estimator.digest(FittedModel.of(part).design, self._bin_by)
+        for name, value in {"observations": digest, "dic": np.nan, "p_dic": np.nan}.items():
+            part[name] = xr.full_like(part.dataset[name], value)
+        return part
+
+    @property
+    def _bin_by(self) -> Sequence[str]:
+        return self.settings.get("bin_by", ())
 
     def _require_stored_loglik(self) -> None:
         """Without a signature of a plug-in's dynamics, its likelihood shows whether it changed."""
-        if type(self.design.spec.model).__module__.startswith("ddmx.") or self.estimator.binned:
+        if type(self.spec.model).__module__.startswith("ddmx.") or self.estimator.binned:
             return
         stored = self.fits["loglik"]
         stored = stored.sel(model=self.name) if "model" in stored.dims else stored
         gap = pd.Series(self.design.scored.total(self.loglik()) - np.ravel(stored))
         if gap.abs().max() > 0.1:
             raise DdmxError(
-                f"Model {self.design.spec.model.name!r} no longer gives the likelihood that "
+                f"Model {self.spec.model.name!r} no longer gives the likelihood that "
                 f"{self.name!r} was fitted with. Define it as it was, or fit again."
             )
 

@@ -1,0 +1,50 @@
+"""The log-likelihood of every trial under every posterior draw, a block of trials at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ddmx.arrays import Floats, Ints
+from ddmx.errors import UnresolvedError
+from ddmx.inference.design.design import Design
+from ddmx.inference.likelihood.trials import Likelihood
+
+BLOCK_VALUES = 2**21
+_CELLS_AT_ONCE = 2**15
+"""Both bound the memory in use, a block to 16 MB. Neither changes a result."""
+
+
+class PointwiseDraws:
+    """A hierarchical fit's pointwise log-likelihood, in blocks of up to `BLOCK_VALUES` numbers."""
+
+    def __init__(self, design: Design, draws: np.ndarray) -> None:
+        self.design, self.shape = design, draws.shape[:2]
+        self.coefs = draws.reshape(-1, *draws.shape[2:])
+        self._likelihood = Likelihood.of_trials(design)
+        self._per_second = design.scored.per_second
+
+    def blocks(self, subjects: Iterable[int]) -> Iterator[tuple[int, int, int]]:
+        """Yield each block as its subject and the range of its observations."""
+        size = max(1, BLOCK_VALUES // len(self.coefs))
+        for subject in subjects:
+            own = self._likelihood.observations_of(subject)
+            for begin in range(own.start, own.stop, size):
+                yield subject, begin, min(begin + size, own.stop)
+
+    def evaluate(self, subject: int, begin: int, end: int) -> tuple[Ints, Floats]:
+        """Return a block's rows among the scored trials, and its log-likelihood by (row, draw)."""
+        part = self._likelihood.restricted(begin, end)
+        assert part.order is not None
+        rows, out = part.order[begin:end], np.empty((end - begin, len(self.coefs)))
+        step = max(1, _CELLS_AT_ONCE // len(part.layout.sign))
+        for first in range(0, len(self.coefs), step):
+            coefs = self.coefs[first : first + step, subject].astype(float)
+            values = part.pointwise(coefs, np.zeros(len(coefs), dtype=np.int64))
+            out[:, first : first + step] = values.reshape(len(coefs), -1).T
+        if np.isnan(out).any():
+            raise UnresolvedError(
+                f"The solver cannot resolve some posterior draws of subject "
+                f"{self.design.subjects[subject]}. Narrow the bounds and fit again."
+            )
+        out += self._per_second[rows, None]
+        return rows, out
