@@ -4,6 +4,7 @@ from .choices import dprime as dprime
 from .choices import p_repeat as p_repeat
 from .choices import p_repeat_adjacent as p_repeat_adjacent
 from .choices import signal_detection as signal_detection
+from .pooling import pool as pool
 from .summaries import across_subjects as across_subjects
 from .summaries import descriptives as descriptives
 from .summaries import rt_quantiles as rt_quantiles

@@ -10,13 +10,13 @@ from .dynamics import peak_drift as peak_drift
 from .dynamics import potentials as potentials
 from .dynamics import trajectories as trajectories
 from .fit import chronometric as chronometric
+from .fit import pool as pool
 from .fit import psychometric as psychometric
 from .fit import quantile_probability as quantile_probability
 from .fit import rt_distributions as rt_distributions
 from .matrices import correlation_matrix as correlation_matrix
 from .matrices import loadings as loadings
 from .pairs import paired as paired
-from .pooling import pool as pool
 from .posteriors import posterior as posterior
 from .posteriors import trace as trace
 from .recovery import confusion_matrix as confusion_matrix

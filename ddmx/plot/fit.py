@@ -12,12 +12,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from ddmx.arrays import Floats
+from ddmx.behavior.pooling import QUANTILES, RESPONSES, pool
 from ddmx.data.columns import label
 from ddmx.data.conditions import labelled
 from ddmx.data.levels import levels_of
 from ddmx.errors import DdmxError
 from ddmx.plot import style
-from ddmx.plot.pooling import QUANTILES, RESPONSES, pool
 
 FEWEST_FOR_QUANTILES = 5
 _SIGNS = {-1: style.BLUE, 0: style.GREY, 1: style.VERMILION}

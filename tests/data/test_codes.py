@@ -7,9 +7,9 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ddmx import DdmxError, behavior, read_trials
+from ddmx.behavior.pooling import pool
 from ddmx.data import add_history, as_trials, data_hash, response_mapping, select, to_frame
 from ddmx.data.trials import mark_coded
-from ddmx.plot.pooling import pool
 
 NAN = np.nan
 RNG = np.random.default_rng(0)

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ddmx import DdmxError, behavior, plot, read_trials
+from ddmx.behavior.pooling import pool
 from ddmx.data import add_history, data_hash, select, to_frame
 from ddmx.experiments import Simulation
 from ddmx.experiments.schema.data import Data
-from ddmx.plot.pooling import pool
 
 ORDER = ["low", "mid", "high"]
 TABLE = pd.DataFrame(
