@@ -18,6 +18,8 @@ def mixed_anova(
 ) -> xr.Dataset:
     """Test subject means with Type III sums of squares, so that groups count equally.
 
+    statsmodels' ``AnovaRM`` has neither a between-subject factor nor a sphericity correction.
+
     Parameters
     ----------
     trials
@@ -38,7 +40,7 @@ def mixed_anova(
     from scipy.special import fdtrc
 
     trials = as_trials(trials)
-    means, group = _cell_means(trials, measure, within), _groups(trials, between)
+    means, group = _subject_means(trials, measure, within), _groups(trials, between)
     levels, groups = means.shape[1], group.max() + 1
     if levels < 2 or len(means) <= groups or (between and groups < 2):
         raise DdmxError(
@@ -60,14 +62,14 @@ def mixed_anova(
     return table.rename_axis("effect").to_xarray()
 
 
-def _cell_means(trials: xr.Dataset, measure: str, within: str) -> Floats:
+def _subject_means(trials: xr.Dataset, measure: str, within: str) -> Floats:
     described = descriptives(trials, within)
     numeric = [name for name in trials if trials[name].dtype.kind in "biuf"]
     if measure in described.data_vars:
         means = described[measure]
     elif measure in numeric:
-        cells = Grouped(trials, within, [measure])
-        means = cells.label(cells.mean(cells.frame[measure].to_numpy(dtype=float)))
+        grouped = Grouped(trials, within, [measure])
+        means = grouped.label(grouped.mean(grouped.frame[measure].to_numpy(dtype=float)))
     else:
         raise unknown("measure", measure, [*described.data_vars, *numeric])
     if means.isnull().any():

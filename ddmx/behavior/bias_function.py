@@ -52,17 +52,17 @@ def conditional_bias(
         ``fast_mean``, ``fast_sem``, ``slow_mean`` and ``slow_sem``; and ``chance``.
     """
     cuts = check_quantiles(quantiles)
-    cells = Grouped(trials, columns=[previous])
-    side, curves, chance = cells.sign(previous), [], []
-    for rows in cells.members():
-        shape = (1 if pool_repeats else len(cells.rt), -1)
-        repeated = (cells.response[:, rows] * side[rows]).reshape(shape)
-        rt = np.where(np.isnan(repeated), np.nan, cells.rt[:, rows].reshape(shape))
+    grouped = Grouped(trials, columns=[previous])
+    side, curves, chance = grouped.sign(previous), [], []
+    for rows in grouped.members():
+        shape = (1 if pool_repeats else len(grouped.rt), -1)
+        repeated = (grouped.response[:, rows] * side[rows]).reshape(shape)
+        rt = np.where(np.isnan(repeated), np.nan, grouped.rt[:, rows].reshape(shape))
         curves.append(_curve(rt, repeated, cuts))
         chance.append(_chance((~np.isnan(rt)).sum(axis=1)))
     edges = [0.0, *cuts, 1.0]
     coords = {
-        "subject": cells.coords["subject"],
+        "subject": grouped.coords["subject"],
         "bin": np.arange(1, len(edges)),
         "q_low": ("bin", edges[:-1]),
         "q_high": ("bin", edges[1:]),
@@ -108,14 +108,16 @@ def _summarise(
     split = min(2, max(len(bins) - 1, 1))
     chosen = {"fast": bins[:split] if fast is None else fast}
     chosen["slow"] = bins[split:] if slow is None else slow
-    group = across_subjects(result["bias"])
-    for statistic in ("mean", "sem"):
-        result[statistic] = group.sel(statistic=statistic, drop=True)
+    result.update(mean_and_sem(result["bias"]))
     for name, wanted in chosen.items():
         if not set(wanted) <= set(bins):
             raise DdmxError(f"{name} must list bins from 1 to {len(bins)}; got {list(wanted)}.")
         result[name] = result["bias"].sel(bin=list(wanted)).mean("bin")
-        summary = across_subjects(result[name])
-        for statistic in ("mean", "sem"):
-            result[f"{name}_{statistic}"] = summary.sel(statistic=statistic, drop=True)
+        result.update(mean_and_sem(result[name], f"{name}_"))
     return result
+
+
+def mean_and_sem(values: xr.DataArray, prefix: str = "") -> dict[str, xr.DataArray]:
+    """Return the mean and its standard error over subjects, as `conditional_bias` names them."""
+    summary = across_subjects(values)
+    return {prefix + name: summary.sel(statistic=name, drop=True) for name in ("mean", "sem")}

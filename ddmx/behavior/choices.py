@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from ddmx.behavior.grouping import By, Grouped
+from ddmx.behavior.grouping import By, Grouped, same
 from ddmx.data.levels import plain
 from ddmx.errors import DdmxError
 
@@ -25,9 +25,9 @@ def signal_detection(trials: xr.Dataset, by: By = None, clip: float = 0.001) -> 
 
     if not 0 < clip < 0.5:
         raise DdmxError(f"clip must lie between 0 and 0.5; got {clip}.")
-    cells = Grouped(trials, by, ["stimulus"])
-    side, upper = cells.sign("stimulus"), (cells.response + 1) / 2
-    hits, false_alarms = (cells.mean(np.where(side == s, upper, np.nan)) for s in (1, -1))
+    grouped = Grouped(trials, by, ["stimulus"])
+    side, upper = grouped.sign("stimulus"), same(grouped.response, 1)
+    hits, false_alarms = (grouped.mean(np.where(side == s, upper, np.nan)) for s in (1, -1))
     z_hits, z_false = (ndtri(np.clip(rate, clip, 1 - clip)) for rate in (hits, false_alarms))
     measures = {
         "hit_rate": hits,
@@ -35,7 +35,7 @@ def signal_detection(trials: xr.Dataset, by: By = None, clip: float = 0.001) -> 
         "dprime": z_hits - z_false,
         "criterion": -(z_hits + z_false) / 2,
     }
-    return xr.Dataset({name: cells.label(values) for name, values in measures.items()})
+    return xr.Dataset({name: grouped.label(values) for name, values in measures.items()})
 
 
 def dprime(trials: xr.Dataset, by: By = None, clip: float = 0.001) -> xr.DataArray:
@@ -56,9 +56,9 @@ def p_repeat(trials: xr.Dataset, previous: str = "prevresp", by: By = None) -> x
     by
         Columns whose combinations form a ``condition`` dimension.
     """
-    cells = Grouped(trials, by, [previous])
-    repeated = (cells.response * cells.sign(previous) + 1) / 2
-    return cells.label(cells.mean(repeated), name="p_repeat")
+    grouped = Grouped(trials, by, [previous])
+    repeated = same(grouped.response, grouped.sign(previous))
+    return grouped.label(grouped.mean(repeated), name="p_repeat")
 
 
 def p_repeat_adjacent(trials: xr.Dataset, counter: str | None = "trial_number") -> xr.DataArray:
@@ -71,12 +71,12 @@ def p_repeat_adjacent(trials: xr.Dataset, counter: str | None = "trial_number") 
     counter
         A row counts only if this column is exactly one higher than above. None counts every row.
     """
-    cells = Grouped(trials, columns=[counter] if counter else [])
-    follows = np.diff(cells.subject, prepend=-1) == 0
+    grouped = Grouped(trials, columns=[counter] if counter else [])
+    follows = np.diff(grouped.subject, prepend=-1) == 0
     if counter:
-        numbers = plain(cells.frame[counter])
+        numbers = plain(grouped.frame[counter])
         if numbers.dtype.kind not in "iuf":
             raise DdmxError(f"The counter {counter!r} must hold trial numbers, not text.")
         follows &= numbers.diff().to_numpy() == 1
-    repeated = (cells.response * np.roll(cells.response, 1, axis=1) + 1) / 2
-    return cells.label(cells.mean(np.where(follows, repeated, np.nan)), name="p_repeat")
+    repeated = same(grouped.response, np.roll(grouped.response, 1, axis=1))
+    return grouped.label(grouped.mean(np.where(follows, repeated, np.nan)), name="p_repeat")

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats, Ints
 from ddmx.data import as_trials, is_trial, to_frame
 from ddmx.data.codes import side
+from ddmx.data.conditions import as_array, combinations
 from ddmx.data.levels import level_attrs, plain
 from ddmx.errors import DdmxError
 
@@ -18,75 +18,65 @@ _PLOTTING_POSITIONS = {"linear": 1.0, "hazen": 0.5}
 
 
 class Grouped:
-    """Observed or simulated trials in cells. Trials without a value of ``by`` are in no cell.
+    """Observed or simulated trials in groups, one for each subject and condition.
 
-    ``rt`` and ``response`` have a row for each repeat, or one row for observed trials.
+    ``rt`` and ``response`` have a row for each repeat, or one row for observed trials. Trials
+    without a value of ``by`` are left out.
     """
 
     def __init__(self, trials: Any, by: By = None, columns: Sequence[str] = ()) -> None:
         self.by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
         self.repeated = isinstance(trials, xr.Dataset) and "repeat" in trials.dims
-        self.design = as_trials(trials.isel(repeat=0, drop=True) if self.repeated else trials)
+        self.trials = as_trials(trials.isel(repeat=0, drop=True) if self.repeated else trials)
         if self.repeated and (varying := {"rt", "response", "omitted"} & set(self.by)):
             raise DdmxError(f"Simulated trials cannot be grouped by their {varying.pop()}.")
-        frame = to_frame(self.design, [*self.by, *columns])
+        frame = to_frame(self.trials, [*self.by, *columns])
         known = frame[self.by].notna().all(axis="columns").to_numpy()
         self.frame = frame[known]
-        real = is_trial(self.design).to_numpy()
+        real = is_trial(self.trials).to_numpy()
         self.subject = np.nonzero(real)[0][known]
         places = np.flatnonzero(real)[known]
-        source = trials if self.repeated else self.design
+        source = trials if self.repeated else self.trials
         self.rt, self.response = (
             source[name].transpose(..., "subject", "trial").to_numpy().reshape(-1, real.size)
             .take(places, axis=1)
             for name in ("rt", "response")
         )  # fmt: skip
-        self.coords: dict[str, Any] = {"subject": self.design["subject"].variable}
+        self.coords: dict[str, Any] = {"subject": self.trials["subject"].variable}
         if self.repeated and "repeat" in trials.coords:
             self.coords["repeat"] = trials["repeat"].variable
-        condition, self.conditions = self._conditions()
-        self.shape = len(real), len(self.conditions)
-        self.cell = self.subject * self.shape[1] + condition
-
-    def _conditions(self) -> tuple[Ints, pd.DataFrame]:
-        if not self.by:
-            return np.zeros(len(self.frame), dtype=np.int64), pd.DataFrame(index=["all"])
-        from ddmx.data.conditions import as_array, combinations
-
-        condition, table = combinations(self.frame, self.by)
-        self.coords["condition"] = as_array(table.index)
-        for name in self.by:
+        condition, conditions = combinations(self.frame, self.by)
+        if self.by:
+            self.coords["condition"] = as_array(conditions.index)
+        for name, levels in conditions.items():
             if name not in ("subject", "condition", "repeat"):
-                self.coords[name] = (
-                    "condition",
-                    as_array(plain(table[name])),
-                    level_attrs(table[name]),
-                )
-        return condition, table
+                self.coords[str(name)] = "condition", as_array(plain(levels)), level_attrs(levels)
+        self.shape = len(real), len(conditions)
+        self.group = self.subject * self.shape[1] + condition
 
     def sign(self, name: str) -> Floats:
-        """Return the side that a column names: +1, -1, or NaN for none."""
-        return side(self.design, self.frame[name])
+        """Return the side that a column names: +1, -1, or NaN. It needs two responses."""
+        return side(self.trials, self.frame[name])
 
     def total(self, values: np.ndarray) -> Floats:
-        """Add up values by (repeat, cell)."""
+        """Add up values by (repeat, group)."""
         size = self.shape[0] * self.shape[1]
         rows = np.broadcast_to(values, self.rt.shape)
-        return np.array([np.bincount(self.cell, row, size) for row in rows])
+        return np.array([np.bincount(self.group, row, size) for row in rows])
 
     def mean(self, values: np.ndarray) -> Floats:
-        """Average values by (repeat, cell), leaving out NaN."""
+        """Average values by (repeat, group), leaving out NaN."""
         known = ~np.isnan(values)
         return ratio(self.total(np.where(known, values, 0.0)), self.total(known))
 
     def members(self) -> Iterator[Ints]:
-        """Yield the trials of each cell in turn."""
-        order = np.argsort(self.cell, kind="stable")
-        counts = np.bincount(self.cell, minlength=self.shape[0] * self.shape[1])
+        """Yield the trials of each group in turn."""
+        order = np.argsort(self.group, kind="stable")
+        counts = np.bincount(self.group, minlength=self.shape[0] * self.shape[1])
         yield from np.split(order, np.cumsum(counts)[:-1])
 
     def label(self, values: np.ndarray, *extra: str, name: str | None = None) -> xr.DataArray:
-        """Label an array on (repeat, cell, *extra), without the dimensions not asked for."""
+        """Label an array on (repeat, group, *extra), without the dimensions not asked for."""
         shaped = values.reshape(len(values), *self.shape, *values.shape[2:])
         array = xr.DataArray(shaped, dims=("repeat", "subject", "condition", *extra), name=name)
         unused = {"repeat": not self.repeated, "condition": not self.by}
@@ -99,15 +89,21 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> Floats:
     return part / np.where(whole > 0, whole, np.nan)
 
 
+def same(first: np.ndarray, second: np.ndarray | float) -> Floats:
+    """Return 1 where two responses are the same, 0 where not, and NaN where one is missing."""
+    return np.where(np.isnan(first + second), np.nan, first == second)
+
+
 def row_quantiles(values: Floats, quantiles: Sequence[float], method: str = "linear") -> Floats:
-    """Return each row's quantiles, ignoring NaN: `numpy.nanquantile` without its loop over rows."""
-    if values.shape[1] == 0:
-        return np.full((len(values), len(quantiles)), np.nan)
-    ordered, offset = np.sort(values, axis=1), _PLOTTING_POSITIONS[method]
-    count = (~np.isnan(ordered)).sum(axis=1, keepdims=True)
+    """Return quantiles on the last axis: `numpy.nanquantile` without its slow loop over rows."""
+    if values.shape[-1] == 0:
+        return np.full((*values.shape[:-1], len(quantiles)), np.nan)
+    ordered, offset = np.sort(values), _PLOTTING_POSITIONS[method]
+    count = (~np.isnan(ordered)).sum(axis=-1, keepdims=True)
     place = (count + 1 - 2 * offset) * np.asarray(quantiles) + offset - 1
+    # Rounding keeps a quantile that falls on a value from landing just beside it.
     place = np.clip(place.round(9), 0, np.maximum(count - 1, 0))
-    low, high = (np.take_along_axis(ordered, f(place).astype(int), 1) for f in (np.floor, np.ceil))
+    low, high = (np.take_along_axis(ordered, f(place).astype(int), -1) for f in (np.floor, np.ceil))
     return low + (high - low) * (place % 1)
 
 

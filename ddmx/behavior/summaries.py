@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ddmx.behavior.grouping import By, Grouped, check_quantiles, ratio, row_quantiles
+from ddmx.arrays import Floats
+from ddmx.behavior.grouping import By, Grouped, check_quantiles, ratio, row_quantiles, same
+from ddmx.data import response_codes
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -19,32 +21,32 @@ def descriptives(trials: xr.Dataset, by: By = None) -> xr.Dataset:
     xarray.Dataset
         ``n_trials`` and ``n_omitted``; ``mean_rt``, ``median_rt``, ``sd_rt`` and ``p_upper`` of the
         answered trials; and with a stimulus, ``accuracy``, ``mean_rt_correct``, ``mean_rt_error``
-        and ``p_stimulus_upper``.
+        and ``p_stimulus_upper``. With three or more responses there is no share of upper ones.
     """
-    signed = ["stimulus"] if "stimulus" in trials else []
-    cells = Grouped(trials, by, signed)
-    rt, answered = cells.rt, ~np.isnan(cells.rt)
-    mean = cells.mean(rt)
-    squares = cells.total(np.where(answered, rt - mean[:, cells.cell], 0) ** 2)
-    medians = [row_quantiles(rt[:, rows], [0.5]) for rows in cells.members()]
+    grouped = Grouped(trials, by, ["stimulus"] if "stimulus" in trials else [])
+    sided = len(response_codes(grouped.trials)) == 2
+    rt, answered = grouped.rt, ~np.isnan(grouped.rt)
+    mean = grouped.mean(rt)
+    squares = grouped.total(np.where(answered, rt - mean[:, grouped.group], 0) ** 2)
+    medians = [row_quantiles(rt[:, rows], [0.5]) for rows in grouped.members()]
     measures = {
-        "n_trials": cells.total(np.ones(1)).astype(int),
-        "n_omitted": cells.total(~answered).astype(int),
+        "n_trials": grouped.total(np.ones(1)).astype(int),
+        "n_omitted": grouped.total(~answered).astype(int),
         "mean_rt": mean,
         "median_rt": np.hstack(medians),
-        "sd_rt": np.sqrt(ratio(squares, cells.total(answered) - 1)),
-        "p_upper": cells.mean((cells.response + 1) / 2),
+        "sd_rt": np.sqrt(ratio(squares, grouped.total(answered) - 1)),
     }
-    if signed:
-        side = cells.sign("stimulus")
-        correct = (cells.response * side + 1) / 2
-        measures |= {
-            "accuracy": cells.mean(correct),
-            "mean_rt_correct": cells.mean(np.where(correct == 1, rt, np.nan)),
-            "mean_rt_error": cells.mean(np.where(correct == 0, rt, np.nan)),
-            "p_stimulus_upper": cells.mean((side + 1) / 2),
-        }
-    return xr.Dataset({name: cells.label(values) for name, values in measures.items()})
+    if sided:
+        measures["p_upper"] = grouped.mean(same(grouped.response, 1))
+    if "stimulus" in trials:
+        stimulus = grouped.sign("stimulus") if sided else grouped.frame["stimulus"].to_numpy(float)
+        correct = same(grouped.response, stimulus)
+        measures["accuracy"] = grouped.mean(correct)
+        measures["mean_rt_correct"] = grouped.mean(np.where(correct == 1, rt, np.nan))
+        measures["mean_rt_error"] = grouped.mean(np.where(correct == 0, rt, np.nan))
+        if sided:
+            measures["p_stimulus_upper"] = grouped.mean(same(stimulus, 1))
+    return xr.Dataset({name: grouped.label(values) for name, values in measures.items()})
 
 
 def rt_quantiles(
@@ -60,24 +62,30 @@ def rt_quantiles(
         ``n_trials`` on (subject, condition). Without ``by`` the one condition is "all".
     """
     quantiles = check_quantiles(quantiles)
-    cells = Grouped(trials, by)
-    sides = [np.where(cells.response == side, cells.rt, np.nan) for side in (-1, 1)]
-    count = np.stack([cells.total(~np.isnan(rt)) for rt in sides], axis=-1)
-    total = cells.total(np.ones(1))
-    found = [[row_quantiles(rt[:, rows], quantiles) for rt in sides] for rows in cells.members()]
+    grouped = Grouped(trials, by)
+    codes, total = response_codes(grouped.trials), grouped.total(np.ones(1))
+    rt = np.where(grouped.response[:, None] == codes[:, None], grouped.rt[:, None], np.nan)
+    each = [summarise_rts(rt[..., rows], quantiles) for rows in grouped.members()]
+    count, mean, quantile = (np.stack(values, axis=1) for values in zip(*each, strict=True))
     result = xr.Dataset(
         {
-            "probability": cells.label(ratio(count, total[..., None]), "response"),
-            "count": cells.label(count.astype(int), "response"),
-            "mean_rt": cells.label(np.stack([cells.mean(rt) for rt in sides], -1), "response"),
-            "rt_quantile": cells.label(np.moveaxis(np.array(found), 2, 0), "response", "quantile"),
-            "n_trials": cells.label(total.astype(int)).drop_vars("response", errors="ignore"),
+            "probability": grouped.label(ratio(count, total[..., None]), "response"),
+            "count": grouped.label(count, "response"),
+            "mean_rt": grouped.label(mean, "response"),
+            "rt_quantile": grouped.label(quantile, "response", "quantile"),
+            "n_trials": grouped.label(total.astype(int)).drop_vars("response", errors="ignore"),
         },
-        {"response": [-1, 1], "quantile": quantiles},
+        {"response": codes.astype(int), "quantile": quantiles},
     )
-    if not cells.by:
-        result = result.expand_dims(condition=["all"], axis=1 + cells.repeated)
+    if not grouped.by:
+        result = result.expand_dims(condition=["all"], axis=1 + grouped.repeated)
     return result
+
+
+def summarise_rts(rt: Floats, quantiles: Sequence[float]) -> tuple[np.ndarray, Floats, Floats]:
+    """Return the count, the mean and the quantiles on the last axis, leaving out NaN."""
+    count = (~np.isnan(rt)).sum(axis=-1)
+    return count, ratio(np.nansum(rt, axis=-1), count), row_quantiles(rt, quantiles)
 
 
 def across_subjects(values: Any, ddof: int = 1) -> Any:

@@ -12,7 +12,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from ddmx.arrays import Floats
-from ddmx.behavior.pooling import QUANTILES, RESPONSES, pool
+from ddmx.behavior.pooling import pool
+from ddmx.behavior.summaries import QUANTILES
+from ddmx.data import require_two_responses
 from ddmx.data.columns import label
 from ddmx.data.conditions import labelled
 from ddmx.data.levels import levels_of
@@ -41,6 +43,7 @@ def rt_distributions(
     by
         The columns whose combinations get a colour each. By default the sign of the stimulus.
     """
+    require_two_responses(trials, "A plot of RT distributions")
     figure, ax = style.canvas(ax)
     columns, edges = _columns(by, trials, predicted), _edges(trials)
     observed = pool(trials, columns, edges=edges, sign=by is None)
@@ -56,7 +59,7 @@ def rt_distributions(
         )
         for name, density in zip(model["condition"].values, model["density"].values, strict=True):
             colour = colours.get(name, style.GREY)
-            ax.plot(model["time"], density.T * RESPONSES, color=colour, lw=1.2)
+            ax.plot(model["time"], density.T * [-1, 1], color=colour, lw=1.2)
     ax.axhline(0, color=style.INK, lw=0.6)
     ax.set_xlim(edges[0], edges[-1])
     ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):.3g}"))
@@ -115,6 +118,7 @@ def psychometric(
     ``by`` names a column that gets a curve for each level. Subjects are pooled. ``predicted`` is
     the result of `ddmx.simulate`, or of `ddmx.predict` split by these columns.
     """
+    require_two_responses(trials, "A psychometric curve")
     figure, ax = style.canvas(ax)
     ax.axhline(0.5, color=style.FAINT, lw=0.6)
     _curves(ax, trials, predicted, x, by, "upper")

@@ -9,6 +9,7 @@ from scipy import stats
 
 from ddmx import DdmxError, behavior, read_trials
 from ddmx.behavior.grouping import row_quantiles
+from ddmx.data import as_trials, with_responses
 
 
 def table(seed=0, subjects=7, size=120):
@@ -100,6 +101,17 @@ def test_conditional_bias_averages_or_pools_repeats():
     xr.testing.assert_allclose(pooled, behavior.conditional_bias(joined))
 
 
+def test_conditional_bias_of_a_repeater_and_an_alternator_counted_by_hand():
+    repeated = [1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, 1, -1, -1, -1, 1]
+    frame = pd.DataFrame({"response": repeated, "prevresp": 1, "subject": np.repeat([1, 2], 8)})
+    trials = read_trials(frame.assign(rt=np.tile(np.arange(2, 10) / 10, 2)))
+    found = behavior.conditional_bias(trials, quantiles=[0.5])
+    assert_allclose(found["bias"], [[1, 0.5], [0.75, 0.75]])
+    assert_allclose(found["rt"], [[0.35, 0.75]] * 2)
+    summaries = found[["fast_mean", "slow_mean", "fast_sem"]].to_dataarray()
+    assert_allclose(summaries, [0.875, 0.625, 0.125])
+
+
 @pytest.mark.parametrize("size", [7, 8])
 def test_chance_is_the_mean_over_all_sequences_of_a_fair_coin(size):
     tosses = (np.arange(2**size)[:, None] >> np.arange(size)) % 2
@@ -149,12 +161,82 @@ def test_anova_with_three_levels_and_unequal_groups_matches_a_multivariate_test(
     assert_allclose(found["epsilon"][0], roots.sum() ** 2 / (2 * (roots**2).sum()))
 
 
+def test_pooling_joins_subjects_and_repeats():
+    frame = pd.concat([table(seed).assign(level=table()["level"]) for seed in range(2)])
+    groups = frame.groupby(["level", "response"])["rt"]
+    found = behavior.pool(repeats(2), "level", quantiles=[0.3], edges=np.array([0, 0.5, 10]))
+    assert_allclose(found["mean_rt"].values.ravel(), groups.mean())
+    assert_allclose(found["rt_quantile"].values.ravel(), groups.quantile(0.3))
+    early = groups.agg(lambda rt: (rt < 0.5).sum()) / frame.groupby("level").size()
+    assert_allclose(0.5 * found["density"].isel(time=0).values.ravel(), early)
+
+
+@pytest.fixture
+def colours():
+    """Six trials with three responses, of which the first, second and last are correct."""
+    columns = {
+        "rt": [0.2, 0.4, 0.5, 0.6, 0.7, 1.1],
+        "response": [0, 0, 1, 2, 2, 2],
+        "stimulus": [0, 0, 2, 1, 0, 2],
+        "prevresp": [1, 0, 0, 1, 2, 2],
+    }
+    made = xr.Dataset({name: ("trial", values) for name, values in columns.items()})
+    return as_trials(with_responses(made, ["red", "green", "blue"]))
+
+
+def test_three_responses_are_described(colours):
+    found = behavior.descriptives(colours).squeeze()
+    names = ["accuracy", "mean_rt_correct", "mean_rt_error"]
+    assert_allclose(found[names].to_dataarray(), [0.5, 1.7 / 3, 0.6])
+    assert not {"p_upper", "p_stimulus_upper"} & set(found)
+    assert behavior.p_repeat_adjacent(colours, None).item() == pytest.approx(3 / 5)
+
+
+@pytest.mark.parametrize("measure", [behavior.rt_quantiles, behavior.pool])
+def test_each_of_three_responses_has_its_share_and_its_rts(colours, measure):
+    found = measure(colours).squeeze()
+    assert found["response"].values.tolist() == [0, 1, 2]
+    assert_allclose(found["probability"], [2 / 6, 1 / 6, 3 / 6])
+    assert_allclose(found["mean_rt"], [0.3, 0.5, 0.8])
+    assert_allclose(found["rt_quantile"].sel(quantile=0.5), [0.3, 0.5, 0.7])
+
+
+def test_a_prediction_of_three_responses_is_pooled():
+    """RTs are uniform up to 1, 2 and 4 s, and the first subject has three trials in four."""
+    time, longest = np.linspace(0, 4, 9), xr.DataArray([1.0, 2.0, 4.0], dims="response")
+    coords = {"response": [0.0, 1.0, 2.0], "time": time, "condition": ["all"]}
+    shares = ("subject", "condition", "response"), [[[0.2, 0.2, 0.6]], [[0.6, 0.2, 0.2]]]
+    made = xr.Dataset({"probability": shares, "n_trials": (shares[0][:2], [[30], [10]])}, coords)
+    made["cdf"] = made["probability"] * (made["time"] / longest).clip(max=1)
+    made["density"] = made["cdf"].differentiate("time")
+    made["mean_rt"] = xr.ones_like(made["probability"]) * longest / 2
+    found = behavior.pool(made).squeeze()
+    assert_allclose(found["probability"], [0.3, 0.2, 0.5])
+    assert_allclose(found["rt_quantile"].sel(quantile=0.3), 0.3 * longest)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        behavior.signal_detection,
+        behavior.p_repeat,
+        behavior.conditional_bias,
+        lambda trials: behavior.pool(trials, "stimulus", sign=True),
+    ],
+)
+def test_measures_of_sides_refuse_three_responses(colours, measure):
+    with pytest.raises(DdmxError, match="needs two responses"):
+        measure(colours)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda t: behavior.p_repeat(t, "prevrsp"), "Did you mean 'prevresp'"),
         (lambda t: behavior.p_repeat(t, "level"), "signed or 0/1"),
         (lambda t: behavior.rt_quantiles(t, quantiles=[10, 50]), "quantiles must rise"),
+        (lambda t: behavior.pool(t, quantiles=[50]), "quantiles must rise"),
+        (lambda t: behavior.pool(t.assign(x=t["rt"] * np.nan), "x"), "No trial has a value"),
         (lambda t: behavior.conditional_bias(t, slow=[9]), "bins from 1 to 6"),
         (lambda t: behavior.mixed_anova(t, "rt", "level", "stimulus"), "not a between-subject"),
         (lambda t: behavior.mixed_anova(t, "rt", "group"), "Subject 0 has no rt for group=1"),

@@ -95,7 +95,9 @@ def test_curves_show_the_means_at_each_level(trials, prediction):
 def test_a_prediction_must_be_split_by_the_columns_drawn(trials, fits):
     with pytest.raises(ddmx.DdmxError, match="Pass by="):
         plot.psychometric(trials, ddmx.predict(fits))
-    with pytest.raises(ddmx.DdmxError, match="stimulus"):
+    with pytest.raises(ddmx.DdmxError, match="Pass by="):
+        plot.psychometric(trials, ddmx.predict(fits), x="subject")
+    with pytest.raises(ddmx.DdmxError, match="Did you mean 'stimulus'"):
         plot.psychometric(trials, x="stimulis")
 
 
@@ -105,3 +107,17 @@ def test_trials_with_one_response_and_no_stimulus_can_be_drawn():
     np.testing.assert_allclose(
         plot.quantile_probability(lone).axes[0].lines[2].get_xydata(), [[1, 0.7]]
     )
+
+
+def test_three_responses_are_drawn_or_refused():
+    rt = np.r_[np.linspace(0.3, 0.5, 5), np.linspace(0.5, 0.7, 5), np.linspace(0.8, 1, 10)]
+    columns = {"rt": rt, "response": np.repeat([0, 1, 2], [5, 5, 10]), "load": np.ones(20)}
+    made = xr.Dataset({name: ("trial", values) for name, values in columns.items()})
+    colours = ddmx.data.with_responses(made, ["red", "green", "blue"])
+    (medians,) = plot.quantile_probability(colours, quantiles=[0.5]).axes[0].lines
+    np.testing.assert_allclose(medians.get_xydata(), [[0.25, 0.4], [0.25, 0.6], [0.5, 0.9]])
+    (means,) = plot.chronometric(colours, x="load").axes[0].lines
+    np.testing.assert_allclose(means.get_ydata(), [0.7])
+    for draw in (plot.rt_distributions, plot.psychometric):
+        with pytest.raises(ddmx.DdmxError, match="needs two responses"):
+            draw(colours)

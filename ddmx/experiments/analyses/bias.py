@@ -8,6 +8,7 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import ddmx
+from ddmx.behavior.bias_function import mean_and_sem
 from ddmx.experiments.analyses.common.figures import grids, model_colours
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
@@ -139,8 +140,7 @@ def _curve(trials: xr.Dataset, within: str | None, **binning: Any) -> xr.Dataset
     curves = [ddmx.behavior.conditional_bias(part, **binning) for part in parts]
     curve = xr.concat(curves, "level", data_vars="all").mean("level")
     for prefix, name in (("", "bias"), ("fast_", "fast"), ("slow_", "slow")):
-        summary = ddmx.behavior.across_subjects(curve[name])
-        curve.update({prefix + s: summary.sel(statistic=s, drop=True) for s in ("mean", "sem")})
+        curve.update(mean_and_sem(curve[name], prefix))
     return curve
 
 

@@ -198,7 +198,7 @@ def fit_and_prediction(
 
 
 def _rows(pair: Pair, by: list[str]) -> pd.DataFrame:
-    observed, predicted = (ddmx.plot.pool(source, by) for source in pair)
+    observed, predicted = (ddmx.behavior.pool(source, by) for source in pair)
     columns = {"trials": observed["n"].to_series().astype(int)}
     for name, pooled in (("observed", observed), ("predicted", predicted)):
         columns[f"p_{name}"] = pooled["probability"].to_series()
