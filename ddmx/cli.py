@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 import ddmx
 from ddmx.errors import DdmxError
+from ddmx.inference.estimators.registry import list_estimators
 
 # Plain help text: formatting it with rich would double the time of --help.
 app = typer.Typer(
@@ -114,7 +115,7 @@ def fit(
     ] = None,
     deadline: Annotated[float | None, _text("SECONDS", "When unanswered trials ended.")] = None,
     method: Annotated[
-        str, Option(metavar="mle|gsquare|hierarchical", help="The estimator.")
+        str, Option(metavar="|".join(list_estimators()), help="The estimator.")
     ] = "mle",
     chains: Annotated[int | None, _text("N", "Chains of a hierarchical fit.")] = None,
     draws: Annotated[int | None, _text("N", "Draws in each chain.")] = None,

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ddmx.experiments import analysis, list_analyses
+from ddmx.inference.estimators import registry as estimators
 from ddmx.models import registry
 
 settings.register_profile(
@@ -36,9 +37,9 @@ def reference():
 
 @pytest.fixture
 def own_registries():
-    """Forget the models and analyses that a test registers."""
+    """Forget the models, estimators and analyses that a test registers."""
     list_analyses()
-    registries = registry._MODELS, analysis.REGISTERED
+    registries = registry._MODELS, estimators._ESTIMATORS, analysis.REGISTERED
     before = [dict(entries) for entries in registries]
     yield
     for entries, original in zip(registries, before, strict=True):

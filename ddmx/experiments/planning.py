@@ -9,7 +9,7 @@ import xarray as xr
 
 import ddmx.data
 from ddmx.data.cutoffs import Cutoffs
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analysis import Analysis, covered_by
 from ddmx.experiments.experiment import Experiment, load_experiment
 from ddmx.experiments.splitting import groups_of
@@ -63,7 +63,7 @@ def _units(experiment: Experiment, data_sets: dict[str, xr.Dataset]) -> dict[Key
     for data, trials in data_sets.items():
         declared = list(_declared_units(experiment, data, trials))
         for unit in declared:
-            unit = units[data, unit.model] = _beside_rivals(unit, declared)
+            unit = units[data, unit.model] = _made_comparable(unit, declared)
             with located(f"models.{unit}"):
                 unit.description  # noqa: B018
     return units
@@ -89,12 +89,12 @@ def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> It
         yield unit
 
 
-def _beside_rivals(unit: Unit, units: list[Unit]) -> Unit:
-    """Return a unit that is fitted as in one call of `ddmx.fit` with its rivals."""
-    method = unit.estimator.method
-    rivals = [u for u in units if u.trials is unit.trials and u.estimator.method == method]
-    require = {column for rival in rivals for column in rival.incomplete_columns}
-    bin_by = {column for rival in rivals for column in rival.spec().columns if method == "gsquare"}
+def _made_comparable(unit: Unit, units: list[Unit]) -> Unit:
+    """Return a unit that is fitted as in one call of `ddmx.fit` with the comparable models."""
+    method, binned = unit.estimator.method, unit.estimator.registered.binned
+    alike = [u for u in units if u.trials is unit.trials and u.estimator.method == method]
+    require = {column for other in alike for column in other.incomplete_columns}
+    bin_by = {column for other in alike for column in other.spec().columns if binned}
     return replace(unit, require=tuple(sorted(require)), bin_by=tuple(sorted(bin_by)))
 
 
@@ -123,16 +123,13 @@ def _check_source(
     unit: Unit, source: Key, parameter: str, units: dict[Key, Unit], experiment: Experiment
 ) -> None:
     data, model = source
-    if data not in experiment.data:
-        raise unknown("data set", data, experiment.data)
+    require_known("data set", [data], experiment.data)
     fitted = [name for name in experiment.models if experiment.resolve(name, data)]
-    if model not in fitted:
-        raise unknown(f"model of {data}", model, fitted)
+    require_known(f"model of {data}", [model], fitted)
     if source not in units:
         return
     parameters = list(units[source].description["parameter"])
-    if parameter not in parameters:
-        raise unknown(f"parameter of {model}", parameter, parameters)
+    require_known(f"parameter of {model}", [parameter], parameters)
     for column in units[source].spec().columns_of(parameter):
         if column not in unit.trials.variables:
             raise DdmxError(f"{parameter} of {model} depends on {column}, which {unit.data} lacks.")

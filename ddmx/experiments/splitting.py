@@ -48,7 +48,7 @@ def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study
     }
     data_sets = {data: subset(study.trials(data), data) for data in members}
     group = replace(study, data_sets=data_sets, units=units)
-    pooled = [key for key in units if refit and _is_pooled(study.fitted[key])]
+    pooled = [key for key in units if refit and _is_pooled(study, key)]
     sliced = {
         key: FittedModel.of(study.fitted[key]).select(members[key[0]])
         for key in units
@@ -65,8 +65,8 @@ def _among(data: xr.Dataset | xr.DataTree, subjects: np.ndarray) -> np.ndarray:
     return pd.Index(data["subject"].to_numpy()).isin(subjects)
 
 
-def _is_pooled(fit: xr.DataTree) -> bool:
-    return fit["method"].item() == "hierarchical" or fit["n_shared"].item() > 0
+def _is_pooled(study: Study, key: Key) -> bool:
+    return study.estimator(*key).registered.sampled or study.fitted[key]["n_shared"].item() > 0
 
 
 def _refit(group: Study, keys: list[Key]) -> dict[Key, xr.DataTree]:

@@ -22,9 +22,9 @@ Key = tuple[str, str]
 class Unit:
     """A model as resolved for a data set, and the trials that pass its row filter.
 
-    ``require`` names the columns with gaps that it or its rivals use. A trial that lacks one is
-    left out of all those fits, as in one call of `ddmx.fit`, so that they can be compared. For
-    the same reason, G² bins are formed within all their columns, ``bin_by``.
+    ``require`` names the columns with gaps that any model with the same trials and estimator uses.
+    A trial that lacks one is left out of all those fits, as in one call of `ddmx.fit`, so that they
+    can be compared. For the same reason, RT bins are formed within all their columns, ``bin_by``.
     """
 
     data: str
@@ -102,9 +102,10 @@ class Unit:
     @property
     def seconds(self) -> float:
         """A rough guess at its time on one core, to order the work and to decide on workers."""
-        per_trial = {"mle": 1e-5, "gsquare": 1e-4, "hierarchical": 3e-4}[self.estimator.method]
+        per_trial = self.estimator.registered.seconds_per_trial
         closed_form = self.spec().model.solver().exact
         trials = self.trials["rt"].size
+        # A judgement: solving numerically for one subject costs as much as 30,000 such trials.
         return per_trial * (trials if closed_form else 3e4 * self.trials.sizes["subject"])
 
 

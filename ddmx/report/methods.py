@@ -1,15 +1,14 @@
 """The methods paragraph, written from what was run."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 import ddmx
+from ddmx.inference.estimators.base import Estimator
 
-FIXED = r"fixed at ([-+.e\d]+)"
 WORDING = {"per subject": "for each subject", "shared": "shared by all subjects"}
 
 
@@ -26,15 +25,19 @@ class DataRecord:
 
 @dataclass(frozen=True)
 class FitRecord:
-    """What was done in one fit. ``parameters`` is the table of `ddmx.inference.describe`."""
+    """What was done in one fit.
+
+    ``roles`` are those of its spec, and ``parameters`` is the table of `ddmx.inference.describe`.
+    """
 
     data: str
     label: str
     model: str
+    roles: Mapping[str, Any]
     parameters: pd.DataFrame
     filtered: int
-    method: str
-    sampler: dict[str, Any]
+    estimator: Estimator
+    settings: dict[str, Any]
     diagnostics: dict[str, float]
     converged: bool
 
@@ -48,8 +51,8 @@ def methods_paragraph(
         *_models(fits),
         *_by_group(fits, _likelihood),
         *_by_group(fits, _filter),
-        *_by_group(fits, _estimator),
-        _convergence(fits),
+        *_by_group(fits, lambda fit: fit.estimator.wording(fit.settings)),
+        *_convergence(fits),
         *analyses,
     ]
     return " ".join(dict.fromkeys(filter(None, sentences)))
@@ -75,15 +78,17 @@ def _data(record: DataRecord) -> str:
 
 def _models(fits: Sequence[FitRecord]) -> Iterable[str]:
     """Describe each model as first fitted, and then what differs in its other fits."""
-    first: dict[tuple[str, str], dict[str, tuple[str, str]]] = {}
+    first: dict[tuple[str, str], FitRecord] = {}
     for fit in fits:
-        first.setdefault((fit.label, fit.model), _roles(fit))
-    for (label, model), roles in first.items():
-        ordered = sorted(roles.values(), key=lambda role: bool(re.fullmatch(FIXED, role[1])))
-        yield f"Model “{label}” was the {model} model with {_worded(ordered)}."
+        first.setdefault((fit.label, fit.model), fit)
+    for (label, model), fit in first.items():
+        roles = _roles(fit)
+        fixed_last = sorted(roles, key=lambda name: isinstance(fit.roles[name], float))
+        wording = _worded(roles[name] for name in fixed_last)
+        yield f"Model “{label}” was the {model} model with {wording}."
 
     def difference(fit: FitRecord) -> str:
-        usual = first[fit.label, fit.model]
+        usual = _roles(first[fit.label, fit.model])
         wording = _worded(role for name, role in _roles(fit).items() if role != usual[name])
         return wording and f"differed in having {wording}"
 
@@ -134,18 +139,19 @@ def _quoted(labels: Iterable[str]) -> str:
 
 
 def _likelihood(fit: FitRecord) -> str:
-    options = fit.parameters.attrs
-    lapse = fit.parameters.set_index("parameter").loc["p_outlier"]
+    options, lapses = fit.parameters.attrs, fit.roles["p_outlier"]
     parts = [f"used {options['coding']} coding"]
     window = options["outlier_window"]
     if isinstance(window, list):
         window = "uniform up to each subject's slowest RT, {:.3g} to {:.3g} s".format(*window)
     else:
         window = f"uniform on 0 to {window:.3g} s"
-    if not (fixed := re.fullmatch(FIXED, lapse["role"])):
+    if isinstance(lapses, ddmx.Free):
         parts.append(f"estimated the share of lapses ({window})")
-    elif share := float(fixed[1]):
-        parts.append(f"assumed {100 * share:g}% lapses ({window})")
+    elif isinstance(lapses, ddmx.Given):
+        parts.append(f"fixed the share of lapses for each subject ({window})")
+    elif lapses:
+        parts.append(f"assumed {100 * lapses:g}% lapses ({window})")
     else:
         parts.append("assumed no lapses")
     if options.get("deadline"):
@@ -161,26 +167,10 @@ def _filter(fit: FitRecord) -> str:
     return f"left out {counted(fit.filtered, 'trial')} by a row filter" if fit.filtered else ""
 
 
-def _estimator(fit: FitRecord) -> str:
-    if fit.method == "mle":
-        return "maximised the likelihood"
-    if fit.method == "gsquare":
-        return "minimised G² over RT quantiles"
-    return (
-        "sampled a hierarchical posterior with NUTS ({chains} chains of {draws:,} draws after "
-        "{tune:,} tuning steps)"
-    ).format(**fit.sampler)
-
-
-def _convergence(fits: Sequence[FitRecord]) -> str:
-    sentences = []
-    if sampled := [fit.diagnostics for fit in fits if fit.method == "hierarchical"]:
-        table = pd.DataFrame(sampled)
-        sentences.append(
-            f"The largest R-hat was {table['rhat'].max():.3f} and the smallest effective sample "
-            f"size {table['ess'].min():,.0f}, with "
-            f"{counted(int(table['divergences'].sum()), 'divergent transition')}."
+def _convergence(fits: Sequence[FitRecord]) -> Iterable[str]:
+    for estimator in dict.fromkeys(fit.estimator for fit in fits):
+        yield estimator.diagnostics_wording(
+            [f.diagnostics for f in fits if f.estimator is estimator]
         )
     if bad := [fit for fit in fits if not fit.converged]:
-        sentences.append(f"{_subject(bad, fits)} did not converge.")
-    return " ".join(sentences)
+        yield f"{_subject(bad, fits)} did not converge."

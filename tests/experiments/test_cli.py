@@ -100,7 +100,7 @@ def test_fit_draws_figures_when_asked(command, tmp_path):
         ("fit pilot.csv -p z=2", "z"),
         ("fit pilot.csv -p a={bounds", "not a TOML value"),
         ("fit pilot.csv --keep rt", "Cannot read the filter"),
-        ("fit pilot.csv --method bayes", "'hierarchical'"),
+        ("fit pilot.csv --method bayes", "Choose from: mle, gsquare, hierarchical"),
         ("fit pilot.csv --out pilot.csv", "Cannot write to pilot.csv"),
         ("fit pilot.csv --figures", "Add --out DIR"),
         ("run absent.toml", "no experiment file"),

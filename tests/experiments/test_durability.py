@@ -185,6 +185,39 @@ def test_workers_run_the_code_that_the_key_stands_for(helped, tmp_path, monkeypa
     assert_gain(tmp_path / "edited", 2)
 
 
+ESTIMATOR = """
+from ddmx.errors import check_count
+from ddmx.inference.estimators.mle import MaximumLikelihood
+from ddmx.inference.estimators.registry import register_estimator
+
+class Patient(MaximumLikelihood):
+    name = "patient"
+    options = {"tries": lambda name, value: check_count(name, value, 1)}
+
+    def fit(self, design, seed, workers, bin_by, tries=1):
+        assert tries == 3
+        return super().fit(design, seed, workers, bin_by)
+
+    def wording(self, settings):
+        return "took their time"
+
+register_estimator(Patient())
+"""
+
+
+def test_a_plugins_estimator_works_from_toml_and_on_workers(study_file, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(ESTIMATOR)
+    head = 'plugins = ["mine.py"]\nestimator = {method = "patient", tries = 3}'
+    path = study_file(MODELS + '[[analyses]]\nkind = "model_selection"', head)
+    monkeypatch.setattr(executors, "WORTH_WORKERS", 0)
+    monkeypatch.setattr(ddmx, "fit", here := Mock(wraps=ddmx.fit))
+    outcome = run(path, tmp_path / "out", n_jobs=2, quiet=True)
+    assert outcome.problems == []
+    assert here.call_count <= 1
+    assert set(outcome.study.fits("pilot")["method"].values) == {"patient"}
+    assert "All fits took their time." in outcome.report.read_text(encoding="utf-8")
+
+
 def test_each_plugin_gets_the_module_beside_it(tmp_path, monkeypatch, own_registries):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for gain in (2, 3, 2):

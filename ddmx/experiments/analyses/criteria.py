@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import ddmx
 from ddmx.experiments.analyses.common.figures import grids, model_colours
-from ddmx.experiments.analyses.common.requirements import require_rivals
+from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.report.methods import listed
@@ -33,7 +33,7 @@ class InformationCriteria(Analysis):
     def check(self, study: Study) -> None:
         if self.baseline:
             study.require_models(self.baseline)
-        require_rivals(study)
+        require_comparable(study)
 
     def run(self, study: Study) -> Iterator[Item]:
         compare = ddmx.compare.information_criteria

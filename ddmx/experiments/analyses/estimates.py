@@ -7,11 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.data.columns import label
-from ddmx.errors import unknown
+from ddmx.experiments.analyses.common.requirements import estimated, require_estimated
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.inference.results.tree import conditions_of, detail, settings_of
-from ddmx.inference.spec import Free
 from ddmx.report.methods import listed
 
 COLUMNS = {
@@ -41,10 +40,7 @@ class Estimates(Analysis):
     main: bool = True
 
     def check(self, study: Study) -> None:
-        estimated = {name: None for key in study for name in _estimated(study, *key)}
-        for name in self.parameters or ():
-            if name not in estimated:
-                raise unknown("estimated parameter", name, estimated)
+        require_estimated(study, self.parameters)
 
     def run(self, study: Study) -> Iterator[Item]:
         rows = _each_fit(study, self._rows)
@@ -86,12 +82,12 @@ class Estimates(Analysis):
 
     def _names(self, study: Study, data: str, model: str) -> list[str]:
         return [
-            name for name in _estimated(study, data, model) if name in (self.parameters or [name])
+            name for name in estimated(study, data, model) if name in (self.parameters or [name])
         ]
 
     def _group_rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
         fit, names = study.fits(data, model), self._names(study, data, model)
-        if study.estimator(data, model).method != "hierarchical" or not names:
+        if not (study.estimator(data, model).registered.sampled and names):
             return pd.DataFrame()
         posterior = detail(fit).children["posterior"].dataset
         rows = stacked(
@@ -107,11 +103,6 @@ class Estimates(Analysis):
 
 def _each_fit(study: Study, rows: Callable[[Study, str, str], pd.DataFrame]) -> pd.DataFrame:
     return study.stack(lambda d: stacked({m: rows(study, d, m) for m in study.models(d)}, "model"))
-
-
-def _estimated(study: Study, data: str, model: str) -> list[str]:
-    roles, staged = study.units[data, model].spec().roles, study.units[data, model].staged
-    return [name for name, role in roles.items() if isinstance(role, Free) and name not in staged]
 
 
 def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:

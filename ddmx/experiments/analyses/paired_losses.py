@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 import ddmx
 from ddmx.data.columns import as_text, require_column
 from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analyses.common.requirements import require_rivals
+from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
@@ -105,7 +105,7 @@ class PairedLosses(FitsOrTable):
             raise DdmxError(f"It compares two models, not {listed(models)}. Name two in `models`.")
         study.require_models(*models)
         study.require_columns(*self.by, *["stimulus"] * ("performance" in self.losses))
-        require_rivals(study, ("mle", "gsquare"))
+        require_comparable(study, lambda estimator: not estimator.sampled)
 
     def run(self, study: Study) -> Iterator[Item]:
         if self.table:

@@ -105,7 +105,7 @@ class ParameterCorrelations(FitsOrTable):
             if one.parameter not in (known := study.spec(data, one.model).roles):
                 raise unknown(f"parameter of {one.model}", one.parameter, known)
         for (first, one), (second, other) in combinations(self.variables.items(), 2):
-            pooled = study.estimator(data, one.model).method == "hierarchical"
+            pooled = study.estimator(data, one.model).registered.sampled
             if pooled and one.model == other.model:
                 raise shrunken_error(first, second, f' Give {one.model} estimator = "mle".')
         return study.trials(data)["subject"].values.tolist()

@@ -9,25 +9,16 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.errors import DdmxError, unknown
 from ddmx.experiments.analyses.common.figures import fit_title, grids, p_text
+from ddmx.experiments.analyses.common.requirements import require_estimated, sampled
 from ddmx.experiments.analyses.shifts import fits_that_shift
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail
-from ddmx.inference.spec import Free
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def sampled(study: Study) -> Study:
-    """Return the hierarchical part of a study, or raise if there is none."""
-    keys = [key for key in study if study.estimator(*key).method == "hierarchical"]
-    if not keys:
-        raise DdmxError('This analysis needs a model with estimator = "hierarchical".')
-    return study.only(keys)
 
 
 @register_analysis("shift_posteriors")
@@ -119,11 +110,7 @@ class Posteriors(Analysis):
     main: bool = False
 
     def check(self, study: Study) -> None:
-        roles = [study.spec(*key).roles for key in sampled(study)]
-        estimated = {name: None for one in roles for name in one if isinstance(one[name], Free)}
-        for name in self.parameters or ():
-            if name not in estimated:
-                raise unknown("estimated parameter", name, estimated)
+        require_estimated(sampled(study), self.parameters)
 
     def run(self, study: Study) -> Iterator[Item]:
         study = sampled(study)

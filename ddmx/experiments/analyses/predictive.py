@@ -7,8 +7,9 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
+from ddmx.experiments.analyses.common.comparisons import columns_on, labelled
 from ddmx.experiments.analyses.common.figures import grids
-from ddmx.experiments.analyses.common.requirements import columns_on, labelled, require_rivals
+from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 
@@ -34,7 +35,7 @@ class LeaveOneOut(Analysis):
     baseline: str | None = None
 
     def check(self, study: Study) -> None:
-        require_rivals(study, ["hierarchical"])
+        require_comparable(study, lambda estimator: self.criterion in estimator.criteria)
         study.require_models(*filter(None, [self.baseline]))
 
     def run(self, study: Study) -> Iterator[Item]:
@@ -76,7 +77,7 @@ class CrossValidation(Analysis):
     baseline: str | None = None
 
     def check(self, study: Study) -> None:
-        require_rivals(study, ["mle"])
+        require_comparable(study, lambda estimator: not (estimator.sampled or estimator.binned))
         study.require_models(*filter(None, [self.baseline]))
 
     def run(self, study: Study) -> Iterator[Item]:

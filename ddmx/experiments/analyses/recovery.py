@@ -9,10 +9,10 @@ from pydantic import PositiveInt
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.requirements import columns_on, labelled, require_rivals
+from ddmx.experiments.analyses.common.comparisons import columns_on, labelled
+from ddmx.experiments.analyses.common.requirements import estimated, require_comparable
 from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
-from ddmx.inference.spec import Free
 
 
 @register_analysis("parameter_recovery")
@@ -31,7 +31,7 @@ class ParameterRecovery(Analysis):
 
     def check(self, study: Study) -> None:
         for data, model in study:
-            if not any(isinstance(role, Free) for role in study.spec(data, model).roles.values()):
+            if not estimated(study, data, model):
                 raise DdmxError(f"{model} estimates nothing. Give this analysis other `models`.")
 
     def run(self, study: Study) -> Iterator[Item]:
@@ -89,7 +89,7 @@ class ModelRecovery(Analysis):
     def check(self, study: Study) -> None:
         from ddmx.compare.recovery.studies import check_criteria
 
-        require_rivals(study, least=2)
+        require_comparable(study, least=2)
         for key in study:
             check_criteria(self.criteria, study.estimator(*key).method)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 import ddmx
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import grids
-from ddmx.experiments.analyses.posteriors import sampled
+from ddmx.experiments.analyses.common.requirements import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.models.distribution import resolve
@@ -87,9 +87,12 @@ class ModelGraph(Analysis):
         for data, model in sampled(study):
             if (spec := study.spec(data, model)) not in drawn:
                 drawn.append(spec)
+                table = describe(
+                    spec, study.trials(data, model), study.estimator(data, model).method
+                )
                 yield Figure(
                     f"{study.model_label(model)}, as fitted to {study.label(data)}",
-                    ddmx.plot.hierarchy(describe(spec, study.trials(data, model), "hierarchical")),
+                    ddmx.plot.hierarchy(table),
                     name=f"{data} {model}",
                     caption="Arrows lead from parameters to what is drawn with them.",
                 )

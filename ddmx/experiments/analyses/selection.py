@@ -8,11 +8,10 @@ import pandas as pd
 
 import ddmx
 from ddmx.errors import DdmxError, FitWarning
-from ddmx.experiments.analyses.common.requirements import columns_on, require_rivals
+from ddmx.experiments.analyses.common.comparisons import columns_on
+from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
-
-_POINT_METHODS = ("mle", "gsquare")
 
 
 @register_analysis("likelihood_ratio")
@@ -42,7 +41,7 @@ class LikelihoodRatio(Analysis):
         for pair in self.pairs:
             study.require_models(*pair)
             keys = [(data, model) for data in study.data for model in pair]
-            require_rivals(study.only(keys), _POINT_METHODS)
+            require_comparable(study.only(keys), lambda estimator: not estimator.sampled)
             # Until it is fitted, a staged parameter looks free.
             for data in study.data if not any(study.units[key].staged for key in keys) else ():
                 specs = [study.spec(data, model) for model in pair]
@@ -87,7 +86,7 @@ class ModelSelection(Analysis):
     criterion: Literal["bic", "aic"] = "bic"
 
     def check(self, study: Study) -> None:
-        require_rivals(study, _POINT_METHODS, least=2)
+        require_comparable(study, lambda estimator: self.criterion in estimator.criteria, least=2)
 
     def run(self, study: Study) -> Iterator[Item]:
         with warnings.catch_warnings(action="ignore", category=FitWarning):

@@ -166,7 +166,7 @@ class ShiftCorrelations(Repeating):
 
     def _on_the_same_trials(self, study: Study, key: Key) -> Correlations:
         fit, columns = study.fits(*key), {"p_repeat": self.p_repeat(study.trials(key[0]))}
-        pooled = study.estimator(*key).method == "hierarchical"
+        pooled = study.estimator(*key).registered.sampled
         for name in self.parameters:
             shift = ddmx.compare.contrast(fit, name, self.previous).isel(model=0)
             # Without its coordinates, a shrunken shift is not refused: the paper compared them.

@@ -146,10 +146,11 @@ def _record(study: Study, key: Key, converged: bool) -> FitRecord:
         data=study.label(unit.data),
         label=study.model_label(unit.model),
         model=unit.spec().model.name,
+        roles=study.spec(*key).roles,
         parameters=unit.description,
         filtered=count_trials(study.trials(unit.data)) - count_trials(unit.trials),
-        method=unit.estimator.method,
-        sampler=settings_of(fit),
+        estimator=unit.estimator.registered,
+        settings=settings_of(fit),
         diagnostics=_diagnostics(fit),
         converged=converged,
     )

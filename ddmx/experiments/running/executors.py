@@ -18,6 +18,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ddmx.errors import DdmxError
 from ddmx.experiments.running.store import Keys
+from ddmx.inference.estimators.registry import get_estimator, list_estimators, register_estimator
 from ddmx.models.code.imports import from_source
 from ddmx.models.code.libraries import is_library
 from ddmx.models.registry import plugin_models, register
@@ -193,18 +194,22 @@ _CACHED: Any = type(_cached(abs, {}))
 
 
 def _pack(function: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
-    """Pickle a job with its key and the user's models, which a worker has never imported."""
-    file = BytesIO()
-    _Pickler(file).dump((plugin_models(), function, args, Keys()(function, args)))
+    """Pickle a job with its key and the user's models and estimators, which a worker lacks."""
+    file, estimators = BytesIO(), [get_estimator(name) for name in list_estimators()]
+    key = Keys()(function, args, *map(type, estimators))
+    _Pickler(file).dump((plugin_models(), estimators, function, args, key))
     return file.getvalue()
 
 
 def _unpack_and_call(payload: bytes) -> Any:
     with from_source():
-        plugins, function, args, key = cloudpickle.loads(payload)
+        plugins, estimators, function, args, key = cloudpickle.loads(payload)
         for name, cls in plugins.items():
             register(name)(cls)
-    if Keys()(function, args) != key:
+        for estimator in estimators:
+            if estimator.name not in list_estimators():
+                register_estimator(estimator)
+    if Keys()(function, args, *(type(get_estimator(one.name)) for one in estimators)) != key:
         raise OtherCodeError(
             "A worker has another version of ddmx, of a library or of one of your modules, so its "
             "jobs run in this process. Restart Python after editing a module, and give every "

@@ -130,7 +130,7 @@ class Scheduler:
         except DdmxError as error:
             self._fail(unit, error)
             return None
-        key = self._keys(*arguments)
+        key = self._keys(*arguments, type(unit.estimator.registered))
         if (fit := self._store.get(key)) is None:
             return _Job(key, fit_unit, arguments, unit)
         self._accept(unit, key, fit, "reused")

@@ -2,28 +2,37 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.schema.data import Data, as_data
+from ddmx.inference.estimators import base
+from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.options import Options, located
 
 
 class Estimator(Options):
-    """The options of `ddmx.fit`. A method's name alone stands for its defaults."""
+    """A ``method`` of `ddmx.fit` and its own options. A name alone stands for its defaults."""
 
-    method: Literal["mle", "gsquare", "hierarchical"] = "mle"
-    chains: PositiveInt | None = None
-    draws: PositiveInt | None = None
-    tune: PositiveInt | None = None
+    model_config = ConfigDict(extra="allow")
+
+    method: str = "mle"
+
+    @classmethod
+    def valid_keys(cls) -> None:
+        """The valid keys depend on the method, so the registry checks them."""
 
     @model_validator(mode="after")
-    def _sampler_options_need_a_sampler(self) -> Self:
-        if self.method != "hierarchical" and len(self.options) > 1:
-            raise DdmxError('chains, draws and tune need method = "hierarchical".')
+    def _options_suit_the_method(self) -> Self:
+        check_options(self.method, self.model_extra or {}, ["method"])
         return self
+
+    @property
+    def registered(self) -> base.Estimator:
+        """The estimator itself, which says what it yields."""
+        return get_estimator(self.method)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -137,5 +146,5 @@ class Inputs(Options):
             raise DdmxError(f"`like` goes round in a circle: {' -> '.join((*heirs, name))}.")
         require_known("model", [name], self.models)
         model = self.models[name]
-        base = self._inherited(model.like, data, (*heirs, name)) if model.like else {}
-        return base | {"label": None} | model.declared() | model.per_data.get(data or "", {})
+        inherited = self._inherited(model.like, data, (*heirs, name)) if model.like else {}
+        return inherited | {"label": None} | model.declared() | model.per_data.get(data or "", {})

@@ -1,16 +1,18 @@
-"""What analyses that set models against one another have in common."""
+"""What analyses require of a study's fits."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 
-import pandas as pd
-import xarray as xr
-
-from ddmx.errors import DdmxError
+import ddmx
+from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.study import Study
+from ddmx.inference.estimators.base import Estimator
+from ddmx.inference.estimators.registry import get_estimator, list_estimators
+
+Suits = Callable[[Estimator], bool]
 
 
-def require_rivals(study: Study, methods: Collection[str] = (), least: int = 1) -> None:
-    """Raise unless each data set has enough models, with one row filter and one of ``methods``."""
+def require_comparable(study: Study, suits: Suits = lambda _: True, least: int = 1) -> None:
+    """Raise unless each data set has enough models, alike in rows and in a suitable estimator."""
     for data in study.data:
         used = {study.estimator(data, model).method for model in study.models(data)}
         if len(used) > 1 or len(study.same_rows(data)) > 1:
@@ -18,23 +20,35 @@ def require_rivals(study: Study, methods: Collection[str] = (), least: int = 1) 
                 f"The models of {data} differ in their estimator or row filter, so they cannot be "
                 "compared. Give this analysis `models` that are alike."
             )
-        if methods and not used <= set(methods):
+        if not all(suits(get_estimator(method)) for method in used):
             raise DdmxError(
-                f"It needs the estimator {' or '.join(methods)}, but the models of {data} use "
+                f"It needs the estimator {_suitable(suits)}, but the models of {data} use "
                 f"{used.pop()}. Change the estimator, or give this analysis other `models`."
             )
         if len(study.models(data)) < least:
             raise DdmxError(f"It needs {least} models of {data}. Add one, or give it other `data`.")
 
 
-def labelled(study: Study, table: xr.Dataset, *dims: str) -> xr.Dataset:
-    """Return a result with the models' labels instead of their names along some dimensions."""
-    return table.assign_coords(
-        {dim: [study.model_label(str(name)) for name in table[dim].values] for dim in dims}
-    )
+def sampled(study: Study) -> Study:
+    """Return the part of a study that has posterior draws, or raise if there is none."""
+    keys = [key for key in study if study.estimator(*key).registered.sampled]
+    if not keys:
+        raise DdmxError(f"It needs a model with the estimator {_suitable(lambda e: e.sampled)}.")
+    return study.only(keys)
 
 
-def columns_on(table: xr.Dataset, dim: str) -> pd.DataFrame:
-    """Return the variables that lie on one dimension alone, as a table."""
-    names = [name for name in table.data_vars if table[name].dims == (dim,)]
-    return table[names].to_dataframe()
+def estimated(study: Study, data: str, model: str) -> list[str]:
+    """Return the parameters that a fit estimates."""
+    unit = study.units[data, model]
+    free = (name for name, role in unit.spec().roles.items() if isinstance(role, ddmx.Free))
+    return [name for name in free if name not in unit.staged]
+
+
+def require_estimated(study: Study, parameters: Iterable[str] | None) -> None:
+    """Raise unless some fit estimates each of these parameters."""
+    known = dict.fromkeys(name for key in study for name in estimated(study, *key))
+    require_known("estimated parameter", parameters or (), known)
+
+
+def _suitable(suits: Suits) -> str:
+    return " or ".join(name for name in list_estimators() if suits(get_estimator(name)))
