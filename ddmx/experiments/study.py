@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 import ddmx
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.experiments.schema.inputs import Estimator, Inputs
 from ddmx.experiments.units import Key, Unit
 from ddmx.parallel import Mapper
@@ -53,8 +53,7 @@ class Study:
 
     def trials(self, data: str, model: str | None = None) -> xr.Dataset:
         """Return all trials of a data set, or those that pass the row filter of ``model``."""
-        if data not in self.data_sets:
-            raise unknown("data set", data, self.data)
+        require_known("data set", [data], self.data)
         return self.data_sets[data] if model is None else self._unit(data, model).trials
 
     def spec(self, data: str, model: str) -> "ddmx.Spec":
@@ -99,6 +98,10 @@ class Study:
         """Join ``table(data)`` over the data sets, with their names in a first column ``data``."""
         return stacked({name: table(name) for name in self.data}, "data")
 
+    def stack_fits(self, table: Callable[[str, str], pd.DataFrame]) -> pd.DataFrame:
+        """Join ``table(data, model)`` over the fits, with both names in the first columns."""
+        return stacked({key: table(*key) for key in self}, "data", "model")
+
     def map(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Return ``[function(*job) for job in jobs]``, computed in parallel and stored.
 
@@ -138,16 +141,15 @@ class Study:
         return iter(self.units)
 
     def _unit(self, data: str, model: str) -> Unit:
-        if (data, model) not in self.units:
-            raise unknown(f"fitted model of {data}", model, self.models(data))
+        require_known(f"fitted model of {data}", [model], self.models(data))
         return self.units[data, model]
 
 
-def stacked(frames: dict[Any, pd.DataFrame], column: str) -> pd.DataFrame:
-    """Join tables one below the other, with their keys in a first column."""
+def stacked(frames: dict[Any, pd.DataFrame], *columns: str) -> pd.DataFrame:
+    """Join tables one below the other, with their keys, or tuples of keys, in first columns."""
     flat = {
         key: frame.reset_index(drop=not any(frame.index.names)) for key, frame in frames.items()
     }
     # An empty table would turn the other tables' integers and booleans into floats and objects.
     flat = {key: frame for key, frame in flat.items() if len(frame)} or flat
-    return pd.concat(flat, names=[column, None]).reset_index(column).reset_index(drop=True)
+    return pd.concat(flat, names=[*columns, None]).reset_index(list(columns)).reset_index(drop=True)

@@ -1,7 +1,7 @@
 """Conditional bias functions of the trials and of each model's simulations."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -9,12 +9,9 @@ from pydantic import Field, PositiveInt
 
 import ddmx
 from ddmx.behavior.bias_function import mean_and_sem
-from ddmx.experiments.analyses.common.figures import grids, model_colours
+from ddmx.experiments.analyses.common.figures import Axes, grids, model_colours
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SUMMARIES = ["fast_mean", "fast_sem", "slow_mean", "slow_sem", "chance"]
 OBSERVED, ALL = "(observed)", "(mean)"
@@ -94,7 +91,7 @@ class ConditionalBias(Analysis):
         )
 
     def _functions(self, study: Study, curves: Curves) -> Iterator[Item]:
-        def draw(data: str, ax: "Axes") -> str:
+        def draw(data: str, ax: Axes) -> str:
             legend = (
                 not ax.figure.legends
                 and len(study.models(data)) == max(map(len, curves.values())) - 1
@@ -116,7 +113,7 @@ class ConditionalBias(Analysis):
         data = list(curves)[-1]
         label = "Mean over data sets" if data == ALL else study.label(data)
 
-        def draw(which: str, ax: "Axes") -> str:
+        def draw(which: str, ax: Axes) -> str:
             ddmx.plot.bias_summary(**_arguments(study, curves[data]), which=which, ax=ax)
             return f"{label}\n{which} trials"
 
@@ -166,8 +163,5 @@ def _arguments(study: Study, curves: dict[str, xr.Dataset]) -> dict[str, Any]:
 
 
 def _table(curves: Curves, rows: Callable[[xr.Dataset], pd.DataFrame]) -> pd.DataFrame:
-    tables = {
-        data: stacked({s: rows(c) for s, c in one.items()}, "source")
-        for data, one in curves.items()
-    }
-    return stacked(tables, "data")
+    tables = {(data, source): rows(c) for data, one in curves.items() for source, c in one.items()}
+    return stacked(tables, "data", "source")

@@ -1,48 +1,29 @@
 """Information criteria against a baseline model."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import ddmx
-from ddmx.experiments.analyses.common.figures import grids, model_colours
-from ddmx.experiments.analyses.common.requirements import require_comparable
-from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
+from ddmx.experiments.analyses.common.comparisons import AgainstBaseline, labelled
+from ddmx.experiments.analyses.common.figures import Axes, grids, model_colours
+from ddmx.experiments.analysis import Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.report.methods import listed
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 @register_analysis("information_criteria")
-class InformationCriteria(Analysis):
+class InformationCriteria(AgainstBaseline):
     """Model comparison.
 
     AIC and BIC, or DIC for hierarchical fits, of each model in each data set.
-
-    Parameters
-    ----------
-    baseline
-        The model that differences are taken from. By default the best one.
     """
-
-    group_level = True
-
-    baseline: str | None = None
-
-    def check(self, study: Study) -> None:
-        if self.baseline:
-            study.require_models(self.baseline)
-        require_comparable(study)
 
     def run(self, study: Study) -> Iterator[Item]:
         compare = ddmx.compare.information_criteria
         criteria = {data: compare(study.fits(data), self.baseline) for data in study.data}
 
-        def draw(data: str, ax: "Axes") -> str:
-            models = study.models(data)
-            table = criteria[data].assign_coords(model=[*map(study.model_label, models)])
-            ddmx.plot.criteria_bars(table, colours=model_colours(study, models), ax=ax)
+        def draw(data: str, ax: Axes) -> str:
+            table = labelled(study, criteria[data], "model")
+            ddmx.plot.criteria_bars(table, colours=model_colours(study, study.models(data)), ax=ax)
             return study.label(data)
 
         reference = self.baseline or "the best model"
@@ -56,10 +37,10 @@ class InformationCriteria(Analysis):
                     "among its parameters, which favours it.",
                     warning=True,
                 )
-        rivals = [data for data in study.data if len(study.models(data)) > 1]
+        several = [data for data in study.data if len(study.models(data)) > 1]
         size = 3.4, 1.0 + 0.3 * len(study.models())
         caption = f"Each bar is the difference from {reference}. The best is outlined."
-        yield from grids("Differences between models", rivals, draw, caption=caption, size=size)
+        yield from grids("Differences between models", several, draw, caption=caption, size=size)
 
     def methods(self) -> str:
         return "Models were compared by information criteria."

@@ -8,7 +8,7 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.errors import unknown
+from ddmx.errors import require_known
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 
@@ -50,9 +50,7 @@ class Descriptives(Analysis):
     def _rows(self, trials: xr.Dataset, column: str | None) -> pd.DataFrame:
         values = ddmx.behavior.descriptives(trials, column).reset_coords(drop=True)
         measures = self.measures or ["mean_rt", "accuracy" if "accuracy" in values else "p_upper"]
-        for measure in measures:
-            if measure not in values.data_vars:
-                raise unknown("measure", measure, values.data_vars)
+        require_known("measure", measures, values.data_vars)
         if column is None:
             values = values.expand_dims(condition=["all"])
         summary = ddmx.behavior.across_subjects(

@@ -1,7 +1,7 @@
 """Potentials, trajectories and drifts at declared values, which need no fit."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -9,12 +9,9 @@ from pydantic import Field
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.figures import grids
+from ddmx.experiments.analyses.common.figures import Axes, grids
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _STEPS = 600
 _DEFINITIONS = {"uniform": "mean over starts", "equation4": "Equation 4 as printed"}
@@ -54,11 +51,11 @@ class Dynamics(Analysis):
         states = self._potential({})["x"].to_numpy()
         starts = np.interp((np.arange(self.paths) + 0.5) / self.paths, [0, 1], states[[0, -1]])
 
-        def potentials(name: str | None, ax: "Axes") -> str:
+        def potentials(name: str | None, ax: Axes) -> str:
             ddmx.plot.potentials(self._potentials(name), ax=ax)
             return f"Varying {name}" if name else ""
 
-        def paths(noisy: bool, ax: "Axes") -> str:
+        def paths(noisy: bool, ax: Axes) -> str:
             timing = {"duration": self.duration, "dt": self.duration / _STEPS}
             options: Any = {"noisy": noisy, "seed": study.seed, **timing, **self.parameters}
             ddmx.plot.trajectories(ddmx.theory.trajectories(self.model, starts, **options), ax=ax)

@@ -1,6 +1,7 @@
 """The estimates of every fit, per subject and summarised."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -43,12 +44,12 @@ class Estimates(Analysis):
         require_estimated(study, self.parameters)
 
     def run(self, study: Study) -> Iterator[Item]:
-        rows = _each_fit(study, self._rows)
+        rows = study.stack_fits(partial(self._rows, study))
         if rows.empty:
             yield Note("These models estimate no parameter.")
             return
         # A split shows part of a joint fit, whose group level belongs to all its subjects.
-        if not self.split and len(groups := _each_fit(study, self._group_rows)):
+        if not self.split and len(groups := study.stack_fits(partial(self._group_rows, study))):
             caption = "The posterior mean, SD and 95% interval of each group-level value."
             yield Table("Group estimates", groups, name="group", caption=caption, main=self.main)
         alone = rows["subject"].nunique() == 1
@@ -62,7 +63,7 @@ class Estimates(Analysis):
             "On the natural scale, with the standard error or posterior SD and a 95% interval."
         )
         yield Table("Estimates of each subject", rows, caption=caption, main=self.main and alone)
-        if len(slopes := _each_fit(study, _coefficient_rows)):
+        if len(slopes := study.stack_fits(partial(_coefficient_rows, study))):
             caption = "Of the formulas with a continuous covariate, on the scale of their link."
             yield Table(
                 "Coefficients", slopes, name="coefficients", caption=caption, main=self.main
@@ -70,7 +71,7 @@ class Estimates(Analysis):
         if limited := list(rows.loc[rows["at_limit"].astype(bool), "parameter"].unique()):
             text = f"Some estimates of {listed(limited)} lie at a limit of their search range."
             yield Note(text, warning=True)
-        fits = _each_fit(study, _fit_rows)
+        fits = study.stack_fits(partial(_fit_rows, study))
         if len(doubts := fits[fits["converged"] & (fits["status"] != "ok")]):
             yield Table(
                 "Cautions",
@@ -99,10 +100,6 @@ class Estimates(Analysis):
         names = self._names(study, data, model)
         tables = {name: _parameter_rows(study.fits(data, model), name) for name in names}
         return stacked(tables, "parameter") if tables else pd.DataFrame()
-
-
-def _each_fit(study: Study, rows: Callable[[Study, str, str], pd.DataFrame]) -> pd.DataFrame:
-    return study.stack(lambda d: stacked({m: rows(study, d, m) for m in study.models(d)}, "model"))
 
 
 def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,11 @@ from pydantic import Field
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.figures import fit_title, grids
+from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail, settings_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_CONDITIONS = 24
 _SIMULATED_TRIALS = 300_000
@@ -61,7 +58,7 @@ class GoodnessOfFit(Analysis):
             return
         views = [(key, subject) for key in pairs for subject in self._subjects(pairs[key][0])]
 
-        def draw(kind: Kind, view: tuple[Key, Any], ax: "Axes") -> str:
+        def draw(kind: Kind, view: tuple[Key, Any], ax: Axes) -> str:
             key, subject = view
             pair = [a if subject is None else a.sel(subject=[subject]) for a in pairs[key]]
             if kind == "distributions":
@@ -75,10 +72,7 @@ class GoodnessOfFit(Analysis):
         for kind in dict.fromkeys(self.figures):
             title, caption = _HEADINGS[kind]
             yield from grids(title, views, partial(draw, kind), name=kind, caption=caption + tail)
-        rows = {key: _rows(pairs[key], columns[key]) for key in pairs}
-        table = study.only(list(rows)).stack(
-            lambda data: stacked({m: frame for (d, m), frame in rows.items() if d == data}, "model")
-        )
+        table = stacked({key: _rows(pairs[key], columns[key]) for key in pairs}, "data", "model")
         caption = "Share and RT quantiles of each response, over the trials of all subjects."
         yield Table("Observed and predicted", table, caption=caption)
 
@@ -141,7 +135,7 @@ class Psychometric(Analysis):
     def run(self, study: Study) -> Iterator[Item]:
         pairs = {k: fit_and_prediction(study, k, self.columns, self.lapses, True) for k in study}
 
-        def draw(view: tuple[Key, Any], ax: "Axes") -> str:
+        def draw(view: tuple[Key, Any], ax: Axes) -> str:
             key, plot = view
             plot(*pairs[key], self.x, self.by, ax=ax)
             return fit_title(study, *key)

@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeFloat
 
 import ddmx
 from ddmx.data.columns import as_text, require_column
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analyses.common.requirements import require_comparable
-from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
+from ddmx.experiments.analyses.common.results_table import FitsOrTable, ResultsTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.options import Options
@@ -26,7 +26,7 @@ LABELS = {
 }
 
 
-class LossTable(OutsideTable):
+class LossTable(ResultsTable):
     """Losses that were computed elsewhere.
 
     Parameters
@@ -86,19 +86,14 @@ class PairedLosses(FitsOrTable):
         if self.table:
             if unused := self.model_fields_set & {"losses", "by", "observed_rt"}:
                 raise DdmxError(f"`{min(unused)}` cannot apply to a table; see `table.losses`.")
-            losses, models = (
-                list(self.table.losses),
-                list(_from_table(self.table, study).columns.unique("model")),
-            )
+            losses = list(self.table.losses)
+            models = list(_from_table(self.table, study).columns.unique("model"))
         else:
             losses, models = list(self.losses), study.models()
             self._check_fits(study)
         if self.exclude:
-            if self.exclude.loss not in losses:
-                raise unknown("loss to exclude by", self.exclude.loss, losses)
-            for model in self.exclude.models or ():
-                if model not in models:
-                    raise unknown("model to exclude by", model, models)
+            require_known("loss to exclude by", [self.exclude.loss], losses)
+            require_known("model to exclude by", self.exclude.models or (), models)
 
     def _check_fits(self, study: Study) -> None:
         if len(models := study.models()) != 2:

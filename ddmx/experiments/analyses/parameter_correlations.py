@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,16 @@ from pydantic import Field, PositiveInt
 
 import ddmx
 from ddmx.compare.statistics.shrunken import shrunken_error
-from ddmx.errors import DdmxError, unknown
-from ddmx.experiments.analyses.common.figures import grids, p_text
-from ddmx.experiments.analyses.common.results_table import FitsOrTable, OutsideTable, numbers
+from ddmx.errors import DdmxError, require_known
+from ddmx.experiments.analyses.common.figures import Axes, grids, p_text
+from ddmx.experiments.analyses.common.results_table import FitsOrTable, ResultsTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.options import Options
 from ddmx.report.methods import listed
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-class EstimateTable(OutsideTable):
+class EstimateTable(ResultsTable):
     """Estimates that were computed elsewhere, a row for each subject.
 
     Parameters
@@ -82,18 +79,14 @@ class ParameterCorrelations(FitsOrTable):
         names = list(self.table.variables if self.table else self.variables)
         if len(names) < 2 or (self.table and self.variables):
             raise DdmxError("Name two or more variables, in `variables` or in `table.variables`.")
-        for name in (name for pair in self.scatter for name in pair):
-            if name not in names:
-                raise unknown("variable", name, names)
-        if self.pca and self.pca.rotation not in ("varimax", "none"):
-            raise unknown("rotation", self.pca.rotation, ["varimax", "none"])
+        require_known("variable", (name for pair in self.scatter for name in pair), names)
+        if self.pca:
+            require_known("rotation", [self.pca.rotation], ["varimax", "none"])
         if self.table:
             subjects = _from_table(self.table, study).index.unique("subject").tolist()
         else:
             subjects = self._check_fits(study)
-        for subject in self.without:
-            if subject not in subjects:
-                raise unknown("subject", subject, subjects)
+        require_known("subject", self.without, subjects)
 
     def _check_fits(self, study: Study) -> list[Any]:
         if len(study.data) != 1:
@@ -102,8 +95,8 @@ class ParameterCorrelations(FitsOrTable):
             )
         (data,) = study.data
         for one in self.variables.values():
-            if one.parameter not in (known := study.spec(data, one.model).roles):
-                raise unknown(f"parameter of {one.model}", one.parameter, known)
+            roles = study.spec(data, one.model).roles
+            require_known(f"parameter of {one.model}", [one.parameter], roles)
         for (first, one), (second, other) in combinations(self.variables.items(), 2):
             pooled = study.estimator(data, one.model).registered.sampled
             if pooled and one.model == other.model:
@@ -192,7 +185,7 @@ def _correlations(frame: pd.DataFrame) -> Iterator[Item]:
 
 
 def _scatter(frame: pd.DataFrame, pairs: list[tuple[str, str]]) -> Iterator[Figure]:
-    def draw(pair: tuple[str, str], ax: "Axes") -> str:
+    def draw(pair: tuple[str, str], ax: Axes) -> str:
         x, y = (xr.DataArray(frame[name].to_numpy(), dims="subject", name=name) for name in pair)
         ddmx.plot.scatter(x, y, ax=ax)
         result = ddmx.compare.correlate(x, y)

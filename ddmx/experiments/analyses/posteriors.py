@@ -1,7 +1,7 @@
 """Group-level posteriors of hierarchical fits."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,16 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.experiments.analyses.common.figures import fit_title, grids, p_text
-from ddmx.experiments.analyses.common.requirements import require_estimated, sampled
-from ddmx.experiments.analyses.shifts import fits_that_shift
+from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
+from ddmx.experiments.analyses.common.requirements import (
+    fits_that_shift,
+    require_estimated,
+    sampled,
+)
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
-from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @register_analysis("shift_posteriors")
@@ -55,7 +55,7 @@ class ShiftPosteriors(Analysis):
             for key in keys
         }
 
-        def draw(key: tuple[str, str, str], ax: "Axes") -> str:
+        def draw(key: tuple[str, str, str], ax: Axes) -> str:
             shift, colour = shifts[key], ddmx.plot.style.colour(1 + self.parameters.index(key[2]))
             draws = shift["draws"].rename(f"Shift in {key[2]} with {self.column}")
             ddmx.plot.posterior(draws, 0, colours=[colour], ax=ax)
@@ -116,9 +116,7 @@ class Posteriors(Analysis):
         study = sampled(study)
         for key in study:
             yield from self._figure(study, key)
-        table = study.stack(
-            lambda d: stacked({m: self._rows(study.fits(d, m)) for m in study.models(d)}, "model")
-        )
+        table = study.stack_fits(lambda *key: self._rows(study.fits(*key)))
         caption = (
             "On the scale of each link, with a 95% interval. p is twice the smaller tail beyond "
             "zero. spread is the SD over subjects, which a shared coefficient lacks."
@@ -130,7 +128,7 @@ class Posteriors(Analysis):
         names = self.parameters or study.spec(*key).roles
         draws = [posterior[f"{n}_group"].rename(n) for n in names if f"{n}_group" in posterior]
 
-        def draw(view: tuple[xr.DataArray, Any], ax: "Axes") -> str:
+        def draw(view: tuple[xr.DataArray, Any], ax: Axes) -> str:
             view[1](view[0], ax=ax)
             return ""
 

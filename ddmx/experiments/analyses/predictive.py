@@ -1,42 +1,33 @@
 """Compare models by how well they predict trials that they have not seen."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.experiments.analyses.common.comparisons import columns_on, labelled
-from ddmx.experiments.analyses.common.figures import grids
-from ddmx.experiments.analyses.common.requirements import require_comparable
-from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.study import Study, stacked
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from ddmx.experiments.analyses.common.comparisons import AgainstBaseline, columns_on, labelled
+from ddmx.experiments.analyses.common.figures import Axes, grids
+from ddmx.experiments.analysis import Item, Note, Table, register_analysis
+from ddmx.experiments.study import Study
+from ddmx.inference.estimators.base import Estimator
 
 
 @register_analysis("loo")
-class LeaveOneOut(Analysis):
+class LeaveOneOut(AgainstBaseline):
     """Predictive accuracy of the hierarchical models.
 
     Parameters
     ----------
     criterion
         ``"loo"`` for PSIS-LOO, or ``"waic"``.
-    baseline
-        The model that differences are taken from. By default the best one.
     """
 
-    group_level = True
-
     criterion: Literal["loo", "waic"] = "loo"
-    baseline: str | None = None
 
-    def check(self, study: Study) -> None:
-        require_comparable(study, lambda estimator: self.criterion in estimator.criteria)
-        study.require_models(*filter(None, [self.baseline]))
+    def suits(self, estimator: Estimator) -> bool:
+        return self.criterion in estimator.criteria
 
     def run(self, study: Study) -> Iterator[Item]:
         compare = getattr(ddmx.compare, self.criterion)
@@ -60,25 +51,19 @@ class LeaveOneOut(Analysis):
 
 
 @register_analysis("cross_validation")
-class CrossValidation(Analysis):
+class CrossValidation(AgainstBaseline):
     """Cross-validation.
 
     Parameters
     ----------
     folds
         The number of folds within each subject.
-    baseline
-        The model that differences are taken from. By default the best one.
     """
 
-    group_level = True
-
     folds: Annotated[int, Field(ge=2)] = 5
-    baseline: str | None = None
 
-    def check(self, study: Study) -> None:
-        require_comparable(study, lambda estimator: not (estimator.sampled or estimator.binned))
-        study.require_models(*filter(None, [self.baseline]))
+    def suits(self, estimator: Estimator) -> bool:
+        return not (estimator.sampled or estimator.binned)
 
     def run(self, study: Study) -> Iterator[Item]:
         results = {
@@ -117,19 +102,19 @@ def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[
         "elpd is the expected log predictive density; higher is better. Its difference has a "
         "standard error over trials (delta_se) and one over subjects."
     )
-    rows = stacked({data: columns_on(table, "model") for data, table in results.items()}, "data")
+    rows = study.stack(lambda data: columns_on(results[data], "model"))
     yield Table(title, rows, caption=caption, main=True)
-    subjects = {data: table["elpd_subject"].to_dataframe("elpd") for data, table in results.items()}
-    yield Table(f"{title} of each subject", stacked(subjects, "data"), name="subjects")
+    subjects = study.stack(lambda data: results[data]["elpd_subject"].to_dataframe("elpd"))
+    yield Table(f"{title} of each subject", subjects, name="subjects")
 
-    def draw(data: str, ax: "Axes") -> str:
+    def draw(data: str, ax: Axes) -> str:
         ddmx.plot.elpd_differences(labelled(study, results[data], "model"), ax=ax)
         return study.label(data)
 
-    rivals = [data for data in results if len(study.models(data)) > 1]
+    several = [data for data in results if len(study.models(data)) > 1]
     size = 3.8, 1.2 + 0.3 * len(study.models())
     caption = "An open marker is a score that is not reliable."
-    yield from grids(title, rivals, draw, caption=caption, size=size)
+    yield from grids(title, several, draw, caption=caption, size=size)
 
 
 def _counts(study: Study, counts: xr.DataArray) -> str:

@@ -35,17 +35,14 @@ class ParameterRecovery(Analysis):
                 raise DdmxError(f"{model} estimates nothing. Give this analysis other `models`.")
 
     def run(self, study: Study) -> Iterator[Item]:
-        summaries, refits = [], []
+        summaries, refits = {}, {}
         for data, model in study:
             result = ddmx.compare.parameter_recovery(
                 study.fits(data, model), **_options(study, data, model, self.repeats)
             )
-            summary = columns_on(result, "quantity").drop(columns="parameter")
-            summaries.append(stacked({data: stacked({model: summary}, "model")}, "data"))
+            summaries[data, model] = columns_on(result, "quantity").drop(columns="parameter")
             rows = result[["true", "estimate", "lower", "upper", "converged"]].to_dataframe()
-            refits.append(
-                stacked({data: stacked({model: rows.dropna(subset="true")}, "model")}, "data")
-            )
+            refits[data, model] = rows.dropna(subset="true")
             where = f"{study.model_label(model)}, {study.label(data)}"
             yield Figure(
                 f"Parameter recovery: {where}",
@@ -59,8 +56,9 @@ class ParameterRecovery(Analysis):
             "Over the n converged refits: the mean error (bias), the correlation over subjects, "
             "and the share of 95% intervals that hold the true value."
         )
-        yield Table("Parameter recovery", pd.concat(summaries), caption=caption, main=True)
-        yield Table("True values and estimates", pd.concat(refits), name="refits")
+        table = stacked(summaries, "data", "model")
+        yield Table("Parameter recovery", table, caption=caption, main=True)
+        yield Table("True values and estimates", stacked(refits, "data", "model"), name="refits")
 
     def methods(self) -> str:
         return (

@@ -1,7 +1,6 @@
 """Each subject's sensitivity and tendency to repeat, and how the drift follows the former."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import xarray as xr
@@ -9,15 +8,12 @@ import xarray as xr
 import ddmx
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.figures import fit_title, grids, p_text
+from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import estimates_table
 from ddmx.inference.spec import Free
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Repeating(Analysis):
@@ -111,7 +107,7 @@ class DriftSensitivity(Analysis):
         points = {key: self._points(study, key) for key in study}
         results = {key: _partial_correlation(points[key]) for key in study}
 
-        def draw(key: Key, ax: "Axes") -> str:
+        def draw(key: Key, ax: Axes) -> str:
             pair, result = points[key].squeeze(_lone(points[key])), results[key]
             ddmx.plot.scatter(pair["dprime"].rename("d′"), pair[self.parameter], ax=ax)
             r = "partial r" if result["levels"] > 1 else "r"
@@ -122,7 +118,7 @@ class DriftSensitivity(Analysis):
             f"{self.parameter} against d′", list(study), draw, caption=caption, size=(3.4, 3.0)
         )
 
-        def by_level(key: Key, ax: "Axes") -> str:
+        def by_level(key: Key, ax: Axes) -> str:
             ddmx.plot.strip(points[key][self.parameter], 0, ax=ax)
             return fit_title(study, *key)
 

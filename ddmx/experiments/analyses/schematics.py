@@ -1,20 +1,17 @@
 """Pictures of models, which need no fit."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.figures import grids
+from ddmx.experiments.analyses.common.figures import Axes, grids
 from ddmx.experiments.analyses.common.requirements import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.models.distribution import resolve
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Values = dict[str, float | str]
 
@@ -42,7 +39,7 @@ class Schematics(Analysis):
             resolve(ddmx.get_model(model), {"t0": 0, **values})
 
     def run(self, study: Study) -> Iterator[Item]:
-        def draw(view: tuple[Any, str], ax: "Axes") -> str:
+        def draw(view: tuple[Any, str], ax: Axes) -> str:
             plot, title = view
             colour = ddmx.plot.style.colour(1 + list(self.variants).index(title))
             plot(*self._resolved(self.variants[title]), self._resolved({}), colour=colour, ax=ax)

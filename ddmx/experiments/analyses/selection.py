@@ -1,13 +1,12 @@
 """Likelihood-ratio tests, and random-effects model selection."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Literal
 
 import pandas as pd
 
 import ddmx
-from ddmx.errors import DdmxError, FitWarning
+from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.comparisons import columns_on
 from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
@@ -64,8 +63,7 @@ class LikelihoodRatio(Analysis):
         parts = []
         for null, full in self.pairs:
             fits = study.fits(data, [null, full])
-            with warnings.catch_warnings(action="ignore", category=FitWarning):
-                test = ddmx.compare.likelihood_ratio(fits, null, full, per_subject)
+            test = ddmx.compare.likelihood_ratio(fits, null, full, per_subject)
             parts.append(test.expand_dims(null=[null], full=[full]).to_dataframe())
         return pd.concat(parts)
 
@@ -89,11 +87,10 @@ class ModelSelection(Analysis):
         require_comparable(study, lambda estimator: self.criterion in estimator.criteria, least=2)
 
     def run(self, study: Study) -> Iterator[Item]:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            results = {
-                data: ddmx.compare.model_selection(study.fits(data), self.criterion)
-                for data in study.data
-            }
+        results = {
+            data: ddmx.compare.model_selection(study.fits(data), self.criterion)
+            for data in study.data
+        }
         rows = {
             data: columns_on(one, "model").assign(
                 omnibus_risk=one["omnibus_risk"].item(), n=one["n"].item()

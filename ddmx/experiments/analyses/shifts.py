@@ -1,10 +1,9 @@
 """How far the previous choice shifts each parameter, and which shift explains P(repeat)."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,13 @@ from pydantic import Field
 import ddmx
 from ddmx.compare.history.shifts import FEWEST_SUBJECTS, FOLDS, prepare_folds
 from ddmx.compare.history.spec import shifting
-from ddmx.errors import DdmxError, FitWarning
-from ddmx.experiments.analyses.common.figures import bayes_text, grids, p_text
+from ddmx.errors import DdmxError
+from ddmx.experiments.analyses.common.figures import Axes, bayes_text, grids, p_text
+from ddmx.experiments.analyses.common.requirements import fits_that_shift
 from ddmx.experiments.analyses.repetition import Repeating
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 CIRCULAR = (
     "This procedure is circular: shifts and P(repeat) come from the same trials, so they correlate "
@@ -39,22 +36,6 @@ class Correlations(NamedTuple):
     points: xr.Dataset
     single: dict[str, xr.Dataset]
     pairs: dict[tuple[str, str], xr.Dataset]
-
-
-def fits_that_shift(study: Study, parameters: list[str], column: str) -> list[Key]:
-    """Return the fits in which all these parameters depend on ``column``, or raise if none."""
-    specs = {key: study.spec(*key) for key in study}
-    keys = [
-        key
-        for key, spec in specs.items()
-        if all(name in spec.roles and column in spec.columns_of(name) for name in parameters)
-    ]
-    if not keys:
-        raise DdmxError(
-            f"No model lets {' and '.join(parameters)} depend on {column}. Add one with a formula "
-            f"such as '~ {column}', or choose other `parameters`."
-        )
-    return keys
 
 
 @register_analysis("shift_correlations")
@@ -141,17 +122,16 @@ class ShiftCorrelations(Repeating):
         return "Williams' t" if self.test == "williams" else "Steiger's z"
 
     def _cross_fitted(self, study: Study, key: Key) -> Correlations:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            result = ddmx.compare.history_test(
-                study.fits(*key),
-                key[1],
-                self.previous,
-                study.seed,
-                folds=self.folds,
-                method=self.method,
-                test=self.test,
-                mapper=study.map,
-            )
+        result = ddmx.compare.history_test(
+            study.fits(*key),
+            key[1],
+            self.previous,
+            study.seed,
+            folds=self.folds,
+            method=self.method,
+            test=self.test,
+            mapper=study.map,
+        )
         single = {name: result.sel(parameter=name) for name in self.parameters}
         pairs = {}
         for first, second in combinations(self.parameters, 2):
@@ -248,7 +228,7 @@ class ShiftCorrelations(Repeating):
     def _scatter(
         self, study: Study, rows: pd.DataFrame, values: dict[Key, xr.Dataset], name: str
     ) -> Iterator[Figure]:
-        def draw(row: dict, ax: "Axes") -> str:
+        def draw(row: dict, ax: Axes) -> str:
             table, parameter = values[row["data"], row["model"]], row["parameter"]
             ddmx.plot.scatter(
                 table[parameter].rename(f"History shift in {parameter}"),

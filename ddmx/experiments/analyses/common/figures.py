@@ -3,23 +3,26 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import ddmx
 from ddmx.experiments.study import Study
 from ddmx.report.items import Figure
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
+Axes: TypeAlias = "matplotlib.axes.Axes"
+"""For annotations, since a run without figures should not import matplotlib."""
 MOST_PANELS = 12
+"""A judgement of what stays readable on one page."""
 _Key = TypeVar("_Key")
 
 
 def grids(
     title: str,
     keys: Sequence[_Key],
-    draw: Callable[[_Key, "Axes"], str],
+    draw: Callable[[_Key, Axes], str],
     *,
     name: str = "",
     caption: str = "",

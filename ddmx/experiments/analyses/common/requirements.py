@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import ddmx
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.study import Study
+from ddmx.experiments.units import Key
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import get_estimator, list_estimators
 
@@ -48,6 +49,22 @@ def require_estimated(study: Study, parameters: Iterable[str] | None) -> None:
     """Raise unless some fit estimates each of these parameters."""
     known = dict.fromkeys(name for key in study for name in estimated(study, *key))
     require_known("estimated parameter", parameters or (), known)
+
+
+def fits_that_shift(study: Study, parameters: list[str], column: str) -> list[Key]:
+    """Return the fits in which all these parameters depend on ``column``, or raise if none."""
+    specs = {key: study.spec(*key) for key in study}
+    keys = [
+        key
+        for key, spec in specs.items()
+        if all(name in spec.roles and column in spec.columns_of(name) for name in parameters)
+    ]
+    if not keys:
+        raise DdmxError(
+            f"No model lets {' and '.join(parameters)} depend on {column}. Add one with a formula "
+            f"such as '~ {column}', or choose other `parameters`."
+        )
+    return keys
 
 
 def _suitable(suits: Suits) -> str:

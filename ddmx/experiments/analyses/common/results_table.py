@@ -15,7 +15,7 @@ from ddmx.experiments.analysis import Analysis
 from ddmx.options import Options
 
 
-class OutsideTable(Options):
+class ResultsTable(Options):
     """A file with a row for each fit. Any other key is an option of `ddmx.data.read_table`.
 
     Parameters
@@ -54,7 +54,7 @@ class OutsideTable(Options):
 
 
 def numbers(frame: pd.DataFrame, name: str) -> pd.Series:
-    """Return a column of an outside table, which must be numeric."""
+    """Return a column of such a table, which must be numeric."""
     column = frame[require_column(frame, name)]
     if not is_numeric(column):
         raise DdmxError(f"Column {name!r} holds text. List what means no value in `missing`.")
