@@ -6,9 +6,9 @@ from .options import ReadOptions as ReadOptions
 from .published import UnavailableError as UnavailableError
 from .published import catalogue as catalogue
 from .published import fetch as fetch
+from .reading.raw_table import source_files as source_files
 from .reading.reader import read_table as read_table
 from .reading.reader import read_trials as read_trials
-from .reading.sources import source_files as source_files
 from .responses import require_two_responses as require_two_responses
 from .responses import response_codes as response_codes
 from .responses import response_labels as response_labels

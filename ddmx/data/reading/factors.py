@@ -6,7 +6,7 @@ import pandas as pd
 
 from ddmx.data.columns import as_numbers, as_text, label
 from ddmx.data.levels import Levels, as_factor, as_levels, describe_levels, is_text
-from ddmx.data.reading.core_columns import Locate, refuse
+from ddmx.data.reading.response_times import Locate, refuse
 from ddmx.errors import DdmxError
 
 _REMEDIES = {

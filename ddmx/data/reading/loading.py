@@ -7,8 +7,8 @@ import pandas as pd
 from ddmx.data.columns import as_text, find_column, fold, matches, require_column, tidy
 from ddmx.data.levels import Levels, as_levels, is_text
 from ddmx.data.options import Recode, TableOptions
+from ddmx.data.reading.raw_table import Source, Table, gather
 from ddmx.data.reading.recodes import recode
-from ddmx.data.reading.sources import Source, Table, gather
 
 
 def load(

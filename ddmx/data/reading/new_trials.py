@@ -11,10 +11,10 @@ from ddmx.data import codes
 from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.assembly import SUBJECT_NAMES, Assembly, Decided
-from ddmx.data.reading.core_columns import SLOWEST_WITHOUT_UNIT
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, Decided
 from ddmx.data.reading.loading import load
-from ddmx.data.reading.sources import Source, Table
+from ddmx.data.reading.raw_table import Source, Table
+from ddmx.data.reading.response_times import SLOWEST_WITHOUT_UNIT
 from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import reading
 from ddmx.data.trials import code_once, column_names, to_frame

@@ -10,10 +10,10 @@ from ddmx.data import codes
 from ddmx.data.columns import find_column
 from ddmx.data.levels import as_levels
 from ddmx.data.options import ReadOptions, TableOptions
-from ddmx.data.reading.assembly import SUBJECT_NAMES, Assembly, Decided
-from ddmx.data.reading.core_columns import code_subjects
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, Decided
 from ddmx.data.reading.loading import load
-from ddmx.data.reading.sources import Source, Table
+from ddmx.data.reading.raw_table import Source, Table
+from ddmx.data.reading.response_times import code_subjects
 from ddmx.data.row_counts import remarks, summary
 from ddmx.data.trials import mark_coded, to_frame
 

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, model_validator
 import ddmx.data
 from ddmx.data.columns import find_column, is_numeric, require_column
 from ddmx.data.options import TableOptions
-from ddmx.data.reading.assembly import SUBJECT_NAMES
+from ddmx.data.reading.build_trials import SUBJECT_NAMES
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis
 from ddmx.options import Options

@@ -15,7 +15,7 @@ from ddmx.data.codes import coded_columns
 from ddmx.data.columns import find_column, fold, is_numeric, label, tidy
 from ddmx.data.levels import Levels, as_levels, common_order, is_factor, is_text, plain
 from ddmx.data.options import TableOptions
-from ddmx.data.reading.tables import Contents, number_rows, read_file
+from ddmx.data.reading.file_formats import Contents, number_rows, read_file
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 

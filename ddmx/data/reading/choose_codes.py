@@ -8,7 +8,7 @@ from ddmx.data import codes
 from ddmx.data.codes import Sides, covers
 from ddmx.data.columns import as_numbers, matches, tidy
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.core_columns import by_frequency, listed
+from ddmx.data.reading.response_times import by_frequency, listed
 from ddmx.errors import DdmxError
 
 

@@ -27,11 +27,11 @@ from ddmx.data.filters import RowFilter, split_rules
 from ddmx.data.history import lag_columns, lag_names
 from ddmx.data.levels import Levels, as_levels, is_factor
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading import coded_columns, core_columns
+from ddmx.data.reading import coded_columns, response_times
+from ddmx.data.reading.choose_codes import stimulus_codes
 from ddmx.data.reading.factors import refuse_role, with_levels
 from ddmx.data.reading.loading import tied_columns
-from ddmx.data.reading.sources import Table
-from ddmx.data.reading.stimuli import stimulus_codes
+from ddmx.data.reading.raw_table import Table
 from ddmx.data.row_counts import describe_mapping, reading, record
 from ddmx.data.trials import from_frame
 from ddmx.errors import DdmxError
@@ -78,7 +78,7 @@ class Assembly:
         self.notes = list(table.notes)
         self.sources = self._find_roles()
         self.raw = {role: self.frame[name] for role, name in self.sources.items()}
-        self.rt = core_columns.seconds(self.raw["rt"], options)
+        self.rt = response_times.seconds(self.raw["rt"], options)
         one = pd.Series("1", index=self.frame.index)
         self.subject = as_text(self.raw["subject"]) if "subject" in self.raw else one
         self.raw["response"] = self._responses()
@@ -214,7 +214,7 @@ class Assembly:
             row_filter.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
-            core_columns.refuse(
+            response_times.refuse(
                 response, row_filter.kept & response.isna(), self.table.locate, problem
             )
 
@@ -225,10 +225,10 @@ class Assembly:
         rows = kept & answered.to_numpy()
         if not rows.any():
             raise DdmxError("No trial has a response. Check `response` and the filters.")
-        core_columns.check_rts(
+        response_times.check_rts(
             self.raw["rt"][rows], self.rt[rows], self.subject[rows], options, locate
         )
-        mapping = self.decided.mappings.get("response") or core_columns.response_codes(
+        mapping = self.decided.mappings.get("response") or response_times.response_codes(
             self.raw["response"], kept, trial_rows, options
         )
         response = self._signs(
@@ -254,7 +254,7 @@ class Assembly:
         """Code a column, refusing a kept cell that the mapping does not cover."""
         signs = codes.apply_codes(column, mapping, self.options.decimal)
         wrong = self.row_filter.kept & column.notna() & signs.isna()
-        core_columns.refuse(column, wrong, self.table.locate, problem)
+        response_times.refuse(column, wrong, self.table.locate, problem)
         return signs
 
     def _stimulus_codes(self, responses: Sides, trial_rows: Bools) -> Sides | None:
@@ -264,7 +264,7 @@ class Assembly:
         mapping = stimulus_codes(column, kept, trial_rows, responses, self.options)
         if mapping is None:
             stray = stray_text(column.where(kept), self.options.decimal)
-            core_columns.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
+            response_times.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
             problem = (
                 f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
                 "stimulus_upper=<code>, or `recode` it"
@@ -360,7 +360,7 @@ class Assembly:
 
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
-        frame["subject"] = core_columns.code_subjects(frame["subject"])
+        frame["subject"] = response_times.code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.row_filter.counts else ():
             if fold(name) not in ids and name not in self.table.verbatim:

@@ -14,7 +14,7 @@ from ddmx.data.codes import Sides, sides_of
 from ddmx.data.columns import as_numbers, as_text, label, matches
 from ddmx.data.cutoffs import SLOWEST_RT
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.sources import natural_key
+from ddmx.data.reading.raw_table import natural_key
 from ddmx.errors import DdmxError
 
 Locate = Callable[[Any], str]
