@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats
-from ddmx.data.columns import as_numbers, fold, is_numeric, label, matches
+from ddmx.data.columns import as_numbers, fold, is_numeric, label, listed, matches
 from ddmx.data.levels import plain
 from ddmx.data.responses import require_two_responses
 from ddmx.errors import DdmxError
@@ -133,7 +133,7 @@ def side(trials: xr.Dataset, column: pd.Series) -> Floats:
         if covers(mapping, column):
             values = apply_codes(column, mapping).to_numpy()
             return np.where(values == 0, np.nan, np.sign(values))
-    shown = ", ".join(repr(label(value)) for value in column.dropna().unique()[:6])
+    shown = listed(column.dropna().unique())
     if name == "stimulus":
         raise DdmxError(f"The stimulus must be signed, not {shown}. Read it with `stimulus_upper`.")
     if responses == MINUS_PLUS:

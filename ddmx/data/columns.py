@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 from unicodedata import normalize
@@ -30,6 +31,12 @@ def label(value: Any) -> str:
         exact = int(value) if isinstance(value, int | np.integer) else None
         return str(exact if exact is not None else int(number) if number.is_integer() else number)
     return normalize("NFC", str(value)).replace("\u00a0", " ").strip(_PADDING)
+
+
+def listed(values: Iterable[Any]) -> str:
+    """List the first few values, for a message."""
+    shown = [repr(label(value)[:40]) for value in islice(values, 13)]
+    return ", ".join(shown[:12]) + ", ..." * (len(shown) > 12)
 
 
 def is_numeric(column: pd.Series) -> bool:

@@ -25,7 +25,6 @@ from ddmx.data.cutoffs import SLOWEST_RT, Cutoffs
 from ddmx.data.levels import plain
 from ddmx.data.options import Filter, as_list
 from ddmx.data.row_counts import dropped_unanswered, exclusions, record
-from ddmx.data.trials import as_trials, from_frame, to_frame
 from ddmx.errors import DdmxError, unknown
 
 _ORDER = {
@@ -162,33 +161,3 @@ def _compare(column: pd.Series, key: str, value: Any) -> tuple[Any, str]:
     if key == "missing":
         return column.isna() == bool(value), "is missing" if value else "is present"
     raise unknown("filter operator", key, _OPERATORS)
-
-
-def select(
-    trials: xr.Dataset, keep: Filter | None = None, drop: Filter | None = None, **equal: Any
-) -> xr.Dataset:
-    """Return the trials that pass the filters, adding the rest to the exclusion counts.
-
-    Parameters
-    ----------
-    trials
-        Trials. Filters see their coded values: responses are -1 and +1.
-    keep, drop
-        Filters as in `ddmx.read_trials`.
-    **equal
-        More conditions to keep, as in ``select(trials, instruction="speed")``.
-
-    Returns
-    -------
-    xarray.Dataset
-        Trials, without the subjects who have none left.
-    """
-    trials = as_trials(trials)
-    frame = to_frame(trials)
-    row_filter = RowFilter(frame["omitted"].to_numpy(), trials)
-    view = frame.assign(trial=frame.get("trial_number", frame["trial"]))
-    row_filter.keep(view, [*_rules(keep or {}), equal])
-    row_filter.drop(view, drop or {})
-    row_filter.require_rows()
-    selected = from_frame(frame[row_filter.kept], like=trials)
-    return row_filter.record(selected)

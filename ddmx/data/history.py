@@ -1,60 +1,16 @@
 """Lagged columns that stop at the edges of subjects, sessions and blocks."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from ddmx.data.codes import column_codes
 from ddmx.data.columns import as_numbers, find_column, require_column
 from ddmx.data.options import History
-from ddmx.data.trials import as_trials, from_frame, to_frame, with_codes
 from ddmx.errors import DdmxError
 
 _SHORT_NAMES = {"response": "resp", "stimulus": "stim", "rt": "rt"}
 _EDGES = ("session", "block", "run")
-
-
-def add_history(
-    trials: xr.Dataset,
-    columns: str | Sequence[str] | None = None,
-    lags: int | Sequence[int] = 1,
-    within: str | Sequence[str] | None = None,
-    counter: str | Literal[False] | None = None,
-    overwrite: bool = False,
-) -> xr.Dataset:
-    """Add columns that hold what happened on earlier trials.
-
-    They are called ``prevresp``, ``prevstim``, ``prevrt`` and ``prev_<column>`` at lag 1,
-    ``prev2resp`` at lag 2, and so on. They are missing where there is no such trial.
-
-    Parameters
-    ----------
-    trials
-        Trials in the order in which they were run.
-    columns
-        The columns to lag: by default the response, and the stimulus if there is one.
-    lags
-        One lag, or several.
-    within
-        A change in any of these columns ends the history. By default they are whichever of
-        ``session``, ``block`` and ``run`` exist.
-    counter
-        A column that rises by 1 from trial to trial, so that a gap shows a removed trial. By
-        default ``trial_number``, if most of its steps are 1. False takes the rows as they come.
-    overwrite
-        Replace columns of the same name instead of refusing.
-    """
-    trials = as_trials(trials)
-    given = {"columns": columns, "lags": lags, "within": within, "counter": counter}
-    frame = to_frame(trials).drop(columns="trial")
-    history = History.parse(given | {"overwrite": overwrite})
-    signed = {"response", "stimulus", *column_codes(trials)}
-    copies = [new for new, (name, _) in lag_names(frame, history).items() if name in signed]
-    lagged = from_frame(frame.assign(**lag_columns(frame, history)), like=trials)
-    return as_trials(with_codes(lagged, {name: {} for name in copies}))
 
 
 def lag_names(frame: pd.DataFrame, history: History) -> dict[str, tuple[str, int]]:

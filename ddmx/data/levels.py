@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.data.columns import is_numeric, label
+from ddmx.data.columns import is_numeric, label, listed
 from ddmx.errors import DdmxError
 
 Levels = list[float] | list[str]
@@ -63,16 +63,11 @@ def as_factor(column: pd.Series, levels: Levels | None) -> pd.Series:
     if len(unlisted := column[(codes < 0) & column.notna().to_numpy()]):
         raise DdmxError(
             f"Column {column.name!r} holds {label(unlisted.iloc[0])!r}, but its declared levels "
-            f"are {describe_levels(levels)}. Declare them again in read_trials(levels=…), or "
+            f"are {listed(levels)}. Declare them again in read_trials(levels=…), or "
             "delete the variable's attribute 'levels' if you changed its values."
         )
     factor = pd.Categorical.from_codes(codes, known, ordered=True)
     return pd.Series(factor, index=column.index, name=column.name)
-
-
-def describe_levels(levels: Levels) -> str:
-    """List the first levels."""
-    return ", ".join(repr(label(level)) for level in levels[:12]) + ", ..." * (len(levels) > 12)
 
 
 def common_order(orders: Sequence[Levels], name: str) -> Levels:
@@ -83,6 +78,6 @@ def common_order(orders: Sequence[Levels], name: str) -> Levels:
     if len({is_text(order) for order in orders}) == 1 and all(o == sorted(o) for o in orders):
         return as_levels(sorted({level for order in orders for level in order}), name)
     raise DdmxError(
-        f"The files order the levels of {name!r} differently, one as {describe_levels(longest)}. "
+        f"The files order the levels of {name!r} differently, one as {listed(longest)}. "
         f"Choose the order with levels={{{name!r}: [...]}}."
     )

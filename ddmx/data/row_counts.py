@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from ddmx.data.codes import response_mapping
-from ddmx.data.trials import as_trials, is_trial
+from ddmx.data.trials import is_trial
 
 
 def record(trials: xr.Dataset, **entries: Any) -> xr.Dataset:
@@ -43,9 +43,8 @@ def remarks(trials: xr.Dataset) -> list[str]:
     return lines + list(json.loads(trials.attrs.get("notes", "[]")))
 
 
-def summary(trials: xr.Dataset) -> str:
-    """Return a few lines on the trials: their number, response mapping and exclusions."""
-    trials = as_trials(trials)
+def describe_trials(trials: xr.Dataset) -> str:
+    """Put valid trials into words; see `ddmx.data.summary`."""
     count, subjects = int(is_trial(trials).sum()), trials.sizes["subject"]
     lines = [f"{count:,} trials of {subjects:,} subject{'s' * (subjects != 1)}"]
     if mapping := response_mapping(trials):

@@ -1,6 +1,5 @@
-"""The trials Dataset: its validation, its long form and its digest."""
+"""The trials Dataset: its validation, and its conversion to and from a long table."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -18,42 +17,6 @@ from ddmx.limits import check_limit
 DIMS = ("subject", "trial")
 CORE = ("rt", "response", "omitted")
 _WIDEST_FIXED_TEXT = 24
-
-
-def as_trials(
-    source: Any, like: xr.Dataset | None = None, placeholder_rt: float | None = None
-) -> xr.Dataset:
-    """Return validated and coded trials on (subject, trial).
-
-    Parameters
-    ----------
-    source
-        A Dataset with ``rt`` (s) and ``response`` (+1/-1) on (subject, trial) or on ``trial``
-        alone, or anything that `ddmx.read_trials` reads without options. For three or more
-        responses, see `with_responses`.
-    like
-        Trials that were already read. Their column names, codes, levels and kind of subject ids
-        apply to ``source``. Their filters, recodes and history do not.
-    placeholder_rt
-        With ``like``, accept a table that has neither RTs nor responses, and give each of its
-        trials this RT and the upper response.
-    """
-    if isinstance(source, xr.DataTree):
-        source = source.to_dataset(inherit=False)
-    if like is not None:
-        from ddmx.data.reading.new_trials import conform, read_like
-
-        like = as_trials(like)
-        if not isinstance(source, xr.Dataset):
-            return read_like(source, like, placeholder_rt)
-        if not codes.is_coded(source):
-            source = with_responses(source, response_labels(like))
-        return conform(_validated(source), like)
-    if not isinstance(source, xr.Dataset):
-        from ddmx.data.reading.reader import read_trials
-
-        return read_trials(source)
-    return code_once(_validated(source))
 
 
 def mark_coded(trials: xr.Dataset) -> xr.Dataset:
@@ -98,7 +61,8 @@ def code_once(trials: xr.Dataset, like: xr.Dataset | None = None) -> xr.Dataset:
     return with_codes(trials, mappings)
 
 
-def _validated(source: xr.Dataset) -> xr.Dataset:
+def validated(source: xr.Dataset) -> xr.Dataset:
+    """Return a Dataset on (subject, trial) with ``omitted``, refusing values that cannot be."""
     trials = _with_dims(source)
     rt, response = trials["rt"], trials["response"]
     if rt.dtype.kind not in "iuf" or response.dtype.kind not in "iuf":
@@ -188,24 +152,8 @@ def column_names(trials: xr.Dataset) -> list[str]:
     ]
 
 
-def to_frame(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.DataFrame:
-    """Return the real trials as a long table, subject by subject.
-
-    Parameters
-    ----------
-    trials
-        Trials, as `as_trials` accepts them.
-    columns
-        The further columns to include; all by default.
-
-    Returns
-    -------
-    pandas.DataFrame
-        ``subject`` (its id), ``trial`` (the position along that dimension), ``rt``, ``response``,
-        ``omitted`` and the columns, with NA for missing text. A column with declared levels is
-        an ordered Categorical.
-    """
-    trials = as_trials(trials)
+def long_table(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.DataFrame:
+    """Return valid trials as a table; see `ddmx.data.to_frame`."""
     available = column_names(trials)
     wanted = available if columns is None else [columns] if isinstance(columns, str) else columns
     real = is_trial(trials).to_numpy()
@@ -264,23 +212,3 @@ def _storable(column: pd.Series) -> tuple[np.ndarray, Any]:
     # Fixed-width text would cost every trial the room of the longest cell.
     narrow = max(map(len, text)) <= _WIDEST_FIXED_TEXT
     return np.array(text, dtype=str if narrow else object)[index], ""
-
-
-def data_hash(trials: xr.Dataset) -> str:
-    """Return the SHA-256 of the content and declared levels, whatever the padding or layout."""
-    frame = to_frame(trials).drop(columns="trial")
-    labels = response_labels(frame)
-    digest = hashlib.sha256(json.dumps(labels).encode() if labels else b"")
-    for name in sorted(frame):
-        column, levels = plain(frame[name]), []
-        if name != "subject" and column.dtype.kind in "biuf":
-            # NaN has many bit patterns and zero has two.
-            values = np.where(column.isna(), np.nan, column.to_numpy(dtype=float) + 0.0)
-        else:
-            values, found = pd.factorize(column)
-            levels = [str(level) for level in found]
-        digest.update(
-            json.dumps([name, len(values), levels, *level_attrs(frame[name]).values()]).encode()
-        )
-        digest.update(values.astype("<f8").tobytes())
-    return digest.hexdigest()

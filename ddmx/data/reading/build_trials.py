@@ -1,23 +1,21 @@
 """Decide which rows of a table are trials, and assemble them into a Dataset."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data import codes
-from ddmx.data.codes import Sides
 from ddmx.data.columns import (
     as_numbers,
     as_text,
     find_column,
     fold,
     is_numeric,
+    label,
+    listed,
     require_column,
     stray_text,
     tidy,
@@ -25,14 +23,14 @@ from ddmx.data.columns import (
 from ddmx.data.cutoffs import Cut
 from ddmx.data.filters import RowFilter, split_rules
 from ddmx.data.history import lag_columns, lag_names
-from ddmx.data.levels import Levels, as_levels, is_factor
+from ddmx.data.levels import Levels, as_factor, as_levels, is_factor, is_text
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading import coded_columns, response_times
-from ddmx.data.reading.choose_codes import stimulus_codes
-from ddmx.data.reading.factors import refuse_role, with_levels
-from ddmx.data.reading.loading import tied_columns
+from ddmx.data.reading.choose_codes import Coder, Decided, opposed
+from ddmx.data.reading.paths import natural_key
 from ddmx.data.reading.raw_table import Table
-from ddmx.data.row_counts import describe_mapping, reading, record
+from ddmx.data.reading.recodes import tied_columns
+from ddmx.data.reading.response_times import check_rts, seconds
+from ddmx.data.row_counts import reading, record
 from ddmx.data.trials import from_frame
 from ddmx.errors import DdmxError
 
@@ -40,28 +38,17 @@ SUBJECT_NAMES = (
     *("subject", "subj_idx", "subj", "subject_id", "subject_nr"),
     *("participant", "participant_id"),
 )
-_LISTED_COLUMNS = 5
-_MOST_LEVELS = 20
-
-
-@dataclass(frozen=True)
-class Decided:
-    """What an earlier reading decided about the codes, so that this one does not guess again."""
-
-    mappings: dict[str, Sides] = field(default_factory=dict)
-    """The file's codes for the response and the stimulus."""
-    settled: frozenset[str] = frozenset()
-    """The columns, and the roles, whose values are to stay as they are."""
-    signed: dict[str, Sides] = field(default_factory=dict)
-    """The columns known to be signed, with the mappings that made them so."""
-
-    @classmethod
-    def of(cls, trials: xr.Dataset, settled: Iterable[str]) -> Self:
-        """Return the decisions of ``trials`` for a table whose ``settled`` columns are coded."""
-        signed = codes.column_codes(trials)
-        responses = codes.response_mapping(trials) or codes.PLUS_MINUS
-        mappings = {"response": responses, "stimulus": signed.get("stimulus", {})}
-        return cls(mappings, frozenset(settled), signed)
+_COPY = "For a factor, copy it with `recode` and declare the copy."
+_INSTEAD_OF_LEVELS = {
+    "subject": "Order the subjects after reading, with trials.sel(subject=[...]).",
+    "rt": "Make a factor from it with `recode` and `bins`, and declare that.",
+    "response": f"Choose its codes with `upper` or `responses`. {_COPY}",
+    "stimulus": f"Choose its codes with `stimulus_upper` or `responses`. {_COPY}",
+    "omitted": "Use it as it is.",
+}
+# Judgements that affect only the printed notes: how many columns one names, and the most values
+# with which a column passes for a condition.
+_LISTED_COLUMNS, _MOST_LEVELS = 5, 20
 
 
 class Assembly:
@@ -75,10 +62,9 @@ class Assembly:
     ) -> None:
         self.table, self.frame, self.options = table, table.frame, options
         self.decided, self.earlier = decided, earlier
-        self.notes = list(table.notes)
         self.sources = self._find_roles()
         self.raw = {role: self.frame[name] for role, name in self.sources.items()}
-        self.rt = response_times.seconds(self.raw["rt"], options)
+        self.rt = seconds(self.raw["rt"], options)
         one = pd.Series("1", index=self.frame.index)
         self.subject = as_text(self.raw["subject"]) if "subject" in self.raw else one
         self.raw["response"] = self._responses()
@@ -100,14 +86,15 @@ class Assembly:
         self.row_filter.drop(view, drop)
         self._remove_incomplete()
         self.row_filter.require_rows()
-        coded, mappings = self._code(trial_rows)
+        coder = Coder(self.table, options, self.decided, self.row_filter.kept, trial_rows)
+        coded = self._role_columns(coder)
         names = self._other_names(coded)
         frame = pd.DataFrame(
             coded | {new: self.frame[old] for old, new in names.items()}, copy=False
         )
         lags = lag_names(frame, options.history) if options.history else {}
         copied = {new: name for new, (name, _) in lags.items()}
-        signed = self._code_carriers(frame, mappings, trial_rows, copied)
+        signed = coder.other_columns(frame, copied, self.sources)
         lagged = self._history(frame, trial_rows)
         view = view.assign(**{name: frame[name] for name in frame if name not in view} | lagged)
         self.row_filter.keep(view, keep_later)
@@ -115,16 +102,14 @@ class Assembly:
         self.row_filter.require_rows()
         frame = frame.assign(**lagged)
         frame = frame if self.row_filter.kept.all() else frame[self.row_filter.kept]
-        levels = self._levels(frame, names, copied)
-        frame = with_levels(frame, levels, copied, self.table.locate, options.decimal)
+        frame = frame.assign(**self._factors(frame, names, copied))
         frame = self._retyped(frame.reset_index(drop=True))
-        self.notes += _cautions(frame.drop(columns=list(lagged)))
         return record(
             self.row_filter.record(from_frame(frame, like=self.earlier)),
-            response_mapping=mappings["response"],
+            response_mapping=coder.mappings["response"],
             column_codes=signed,
             reading=self._reading(),
-            notes=self.notes,
+            notes=self.table.notes + _cautions(frame.drop(columns=list(lagged))),
         )
 
     def _reading(self) -> dict[str, Any]:
@@ -173,7 +158,7 @@ class Assembly:
         if "subject" not in found and self.options.subject is None:
             likely = [n for n in self.frame if re.search("subj|partic|^(id|pp|pid|sub)$", fold(n))]
             if likely:
-                self.notes.append(f"Read as one subject; is it subject={likely[0]!r}?")
+                self.table.notes.append(f"Read as one subject; is it subject={likely[0]!r}?")
         return found
 
     def _responses(self) -> pd.Series:
@@ -214,113 +199,25 @@ class Assembly:
             row_filter.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
-            response_times.refuse(
-                response, row_filter.kept & response.isna(), self.table.locate, problem
-            )
+            self.table.refuse(response, row_filter.kept & response.isna(), problem)
 
-    def _code(self, trial_rows: Bools) -> tuple[dict[str, pd.Series], dict[str, Sides]]:
-        """Return the columns with a role, and the mappings of the response and the stimulus."""
-        kept, locate, options = self.row_filter.kept, self.table.locate, self.options
+    def _role_columns(self, coder: Coder) -> dict[str, pd.Series]:
+        """Return the columns that have a meaning of their own, checked and coded."""
         answered = self.raw["response"].notna()
-        rows = kept & answered.to_numpy()
+        rows = self.row_filter.kept & answered.to_numpy()
         if not rows.any():
             raise DdmxError("No trial has a response. Check `response` and the filters.")
-        response_times.check_rts(
-            self.raw["rt"][rows], self.rt[rows], self.subject[rows], options, locate
-        )
-        mapping = self.decided.mappings.get("response") or response_times.response_codes(
-            self.raw["response"], kept, trial_rows, options
-        )
-        response = self._signs(
-            self.raw["response"],
-            codes.PLUS_MINUS if "response" in self.decided.settled else mapping,
-            f"The two responses are {' and '.join(mapping)}. List other codes in `missing` if they "
-            "mean no response, add them to `upper` or `lower`, or filter those rows out.",
-        )
+        check_rts(self.raw["rt"][rows], self.rt[rows], self.subject[rows], self.options, self.table)
         coded = {
             "subject": self.subject,
             "rt": self.rt.where(answered & (self.rt > 0)),
-            "response": response,
+            "response": coder.responses(self.raw["response"]),
             "omitted": ~answered,
         }
-        stimuli = self._stimulus_codes(mapping, trial_rows) if "stimulus" in self.raw else None
-        if stimuli is None:
-            return coded, {"response": mapping}
-        applied = {} if "stimulus" in self.decided.settled else stimuli
-        coded["stimulus"] = self._signs(self.raw["stimulus"], applied, _stray("stimuli", applied))
-        return coded, {"response": mapping, "stimulus": stimuli}
+        stimulus = coder.stimuli(self.raw["stimulus"]) if "stimulus" in self.raw else None
+        return coded if stimulus is None else coded | {"stimulus": stimulus}
 
-    def _signs(self, column: pd.Series, mapping: Sides, problem: str) -> pd.Series:
-        """Code a column, refusing a kept cell that the mapping does not cover."""
-        signs = codes.apply_codes(column, mapping, self.options.decimal)
-        wrong = self.row_filter.kept & column.notna() & signs.isna()
-        response_times.refuse(column, wrong, self.table.locate, problem)
-        return signs
-
-    def _stimulus_codes(self, responses: Sides, trial_rows: Bools) -> Sides | None:
-        if "stimulus" in self.decided.mappings:
-            return self.decided.mappings["stimulus"]
-        column, kept = self.raw["stimulus"], self.row_filter.kept
-        mapping = stimulus_codes(column, kept, trial_rows, responses, self.options)
-        if mapping is None:
-            stray = stray_text(column.where(kept), self.options.decimal)
-            response_times.refuse(column, stray, self.table.locate, _stray("stimuli", {}))
-            problem = (
-                f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
-                "stimulus_upper=<code>, or `recode` it"
-            )
-            if self.options.stimulus:
-                raise DdmxError(f"{problem}.")
-            self.notes.append(f"{problem}. It is kept as 'stimulus_original' and gives no sign")
-        elif not codes.is_conventional(mapping):
-            self.notes.append(f"Stimuli: {describe_mapping(mapping)}")
-        return mapping
-
-    def _code_carriers(
-        self, frame: pd.DataFrame, mappings: dict[str, Sides], rows: Bools, copied: dict[str, str]
-    ) -> dict[str, Sides]:
-        """Code the columns that carry a role's codes. Return all that are known to be signed."""
-        others = frame.columns.drop(["subject", "rt", "omitted", *mappings])
-        signed = {name: m for name, m in self.decided.signed.items() if name in others}
-        signed |= {"stimulus": mappings["stimulus"]} if "stimulus" in mappings else {}
-        for name, role in coded_columns.carriers(others, self.options).items():
-            if name not in copied and name not in self.decided.settled:
-                mapping = self._code_carrier(frame, name, role, mappings.get(role), rows)
-                signed |= {} if mapping is None else {name: mapping}
-        if mappings["response"] != codes.MINUS_PLUS:
-            signed |= {n: {} for n in others if n not in signed and codes.is_sided(frame[n])}
-        return signed | {new: {} for new, name in copied.items() if name in (*signed, "response")}
-
-    def _code_carrier(
-        self, frame: pd.DataFrame, name: str, role: str, given: Sides | None, rows: Bools
-    ) -> Sides | None:
-        column, declared = frame[name], find_column(self.options.coded_like, name)
-        if given is None:
-            if declared:
-                raise DdmxError(f"There is no signed stimulus to code {name!r} like. Name one.")
-            return None
-        for judged in (rows, self.row_filter.kept):
-            mapping = coded_columns.carried_codes(column[judged], frame[role][rows], given)
-            if mapping is not None:
-                break
-        else:
-            if not (declared or coded_columns.mostly_covers(given, column[rows])):
-                self.notes.append(
-                    f"Column {name!r} is not coded like the {role}; it stays as it is"
-                )
-                return None
-            mapping = given
-        problem = f"{_stray('values', mapping)} To leave it: coded_like={{{name!r}: False}}."
-        frame[name] = self._signs(column, mapping, problem)
-        if not codes.is_conventional(given) or find_column(
-            self.options.recode, self.sources.get(role, role)
-        ):
-            coded_columns.check_direction(frame[name][rows], frame[role][rows], self.subject[rows])
-        if mapping or not is_numeric(column):
-            self.table.levels.pop(name, None)
-        return mapping
-
-    def _levels(
+    def _declared_levels(
         self, frame: pd.DataFrame, names: dict[str, str], copied: dict[str, str]
     ) -> dict[str, Levels]:
         """Return the declared levels, under the names that the columns have in the trials."""
@@ -329,14 +226,38 @@ class Assembly:
             for name, order in self.table.levels.items()
             if name in names and name not in copied and order
         }
-        roles = {name: name for name in ("subject", "rt", "response", "omitted", "stimulus")}
+        roles = {name: name for name in _INSTEAD_OF_LEVELS}
         roles |= {name: role for role, name in self.sources.items() if name not in names}
         for given, values in self.options.levels.items():
             name = require_column(dict.fromkeys([*self.frame, *frame]), given)
             if name in roles and name not in names:
-                raise refuse_role(name, roles[name])
+                raise DdmxError(
+                    f"Column {name!r} holds the {roles[name]}, which cannot have `levels`. "
+                    + _INSTEAD_OF_LEVELS[roles[name]]
+                )
             levels[names.get(name, name)] = as_levels(values, name)
         return levels
+
+    def _factors(
+        self, frame: pd.DataFrame, names: dict[str, str], copied: dict[str, str]
+    ) -> dict[str, pd.Series]:
+        """Return the columns with declared levels, and their lagged copies, as factors."""
+        declared, factors = self._declared_levels(frame, names, copied), {}
+        inherited = {new: declared[old] for new, old in copied.items() if old in declared}
+        for name, levels in (inherited | declared).items():
+            column, decimal = frame[name], self.options.decimal
+            values = as_text(column, levels) if is_text(levels) else as_numbers(column, decimal)
+            unlisted = column.notna() & ~values.isin(levels)
+            if name in declared:
+                problem = (
+                    f"Its declared levels are {listed(levels)}. Add the value to `levels`, list "
+                    "it in `missing`, or filter those rows out."
+                )
+                self.table.refuse(column, unlisted, problem)
+            # The trial before may be one that a filter removed, with a level of its own.
+            others = sorted(values[unlisted].dropna().unique(), key=label)
+            factors[name] = as_factor(values, as_levels([*levels, *others], name))
+        return factors
 
     def _other_names(self, coded: dict[str, pd.Series]) -> dict[str, str]:
         """Name the remaining columns, renaming those whose name has a meaning of its own."""
@@ -360,7 +281,7 @@ class Assembly:
 
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
-        frame["subject"] = response_times.code_subjects(frame["subject"])
+        frame["subject"] = code_subjects(frame["subject"])
         ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.row_filter.counts else ():
             if fold(name) not in ids and name not in self.table.verbatim:
@@ -368,9 +289,14 @@ class Assembly:
         return frame
 
 
-def _stray(kind: str, mapping: Sides) -> str:
-    expected = "numbers" if codes.is_signed(mapping) else " and ".join(mapping)
-    return f"The other {kind} are {expected}. Correct it, or list it in `missing`."
+def code_subjects(column: pd.Series) -> pd.Categorical:
+    """Return sorted ids: integers if every one is written as a plain integer, otherwise text."""
+    codes, ids = pd.factorize(column)
+    names = as_text(pd.Series(ids))
+    plain = names.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
+    values = [int(name) for name in names] if plain else names.tolist()
+    levels = sorted(values, key=None if plain else natural_key)
+    return pd.Categorical(values, categories=levels).take(codes)
 
 
 def _cautions(frame: pd.DataFrame) -> list[str]:
@@ -390,11 +316,10 @@ def _cautions(frame: pd.DataFrame) -> list[str]:
         shown = ", ".join(gaps[:_LISTED_COLUMNS]) + ", ..." * (len(gaps) > _LISTED_COLUMNS)
         notes.append(f"Kept with a missing value in: {shown}")
     if "stimulus" in frame:
-        sides = frame["stimulus"] * frame["response"]
-        agree, oppose = int((sides > 0).sum()), int((sides < 0).sum())
-        if oppose - agree > 4 * (oppose + agree) ** 0.5:
+        oppose, total = opposed(frame["stimulus"], frame["response"])
+        if oppose:
             notes.append(
-                f"Only {agree / (agree + oppose):.0%} of responses agree with the stimulus: "
+                f"Only {1 - oppose / total:.0%} of responses agree with the stimulus: "
                 "check `upper` and `stimulus_upper`"
             )
     return notes

@@ -11,13 +11,14 @@ from ddmx.data import codes
 from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, Decided
-from ddmx.data.reading.loading import load
-from ddmx.data.reading.raw_table import Source, Table
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly
+from ddmx.data.reading.choose_codes import Decided
+from ddmx.data.reading.paths import Source
+from ddmx.data.reading.raw_table import Table, load
 from ddmx.data.reading.response_times import SLOWEST_WITHOUT_UNIT
 from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import reading
-from ddmx.data.trials import code_once, column_names, to_frame
+from ddmx.data.trials import code_once, column_names, long_table
 from ddmx.errors import DdmxError
 
 _FIXED = ("rt", "response", "omitted", "stimulus")
@@ -131,6 +132,6 @@ def conform(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
     for name in shared:
         if (levels := levels_of(like[name])) is not None:
             bare = trials.assign({name: trials[name].drop_attrs(deep=False)})
-            factor = as_factor(to_frame(bare, name)[name], levels)
+            factor = as_factor(long_table(bare, name)[name], levels)
             trials = trials.assign({name: trials[name].assign_attrs(level_attrs(factor))})
     return _with_ids(trials, like)

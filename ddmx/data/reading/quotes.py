@@ -1,7 +1,6 @@
 """Tell a quoted cell that spans lines from a stray quotation mark, which would swallow rows."""
 
 import re
-from collections.abc import Iterable
 from itertools import islice
 
 from ddmx.data.columns import MISSING_WORDS, looks_numeric
@@ -38,7 +37,7 @@ class Quotes:
         while multiline is not True and (opening := self._opening.search(body, at)):
             line += body.count("\n", at, opening.start())
             if multiline is None and opening.start() >= rows_until:
-                record = self._record_at(opening.start())
+                record = next(self._record.finditer(body, opening.start()))[0]
                 if not self._holds_rows(record.split("\n"), line):
                     at, line = opening.start() + len(record), line + record.count("\n")
                     continue
@@ -49,28 +48,19 @@ class Quotes:
             done = at = opening.end()
         return "".join([*parts, body[done:]]), lines
 
-    def _record_at(self, start: int) -> str:
-        found = self._record.match(self.body, start)
-        return found[0] if found else ""
-
     def _split(self, text: str) -> list[str]:
         """Return the cells, taking a mark that does not enclose a whole cell as text."""
         text = text.strip(" \t") if self.separator == " " else text
         found = self._cell.finditer(self.separator + text)
         return [m[2] if m[1] is None else m[1].replace('""', '"') for m in found]
 
-    def _records(self) -> Iterable[list[str]]:
-        at = 0
-        while at < len(self.body):
-            record = self._record_at(at)
-            at += len(record) + 1
-            cells = self._split(record)
-            yield cells if len(cells) == self.width else self._split(record.partition("\n")[0])
-
     def _numeric_columns(self) -> list[int]:
         """Return the columns in which most filled cells of the first records are numbers."""
         votes = [0] * self.width
-        for cells in islice(self._records(), _SAMPLE):
+        records = (found[0] for found in self._record.finditer(self.body) if found[0])
+        for record in islice(records, _SAMPLE):
+            if len(cells := self._split(record)) != self.width:
+                cells = self._split(record.partition("\n")[0])
             for i, cell in enumerate(cell.strip() for cell in cells[: self.width]):
                 votes[i] += 0 if cell in MISSING_WORDS else 1 if looks_numeric(cell) else -1
         return [i for i, vote in enumerate(votes) if vote > 0]

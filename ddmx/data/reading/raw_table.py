@@ -1,27 +1,33 @@
-"""Gather a DataFrame, a file or a set of files into one table."""
+"""Load a DataFrame or files as one table of numbers and text, whose rows are not yet trials."""
 
-import glob
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ddmx.data.codes import coded_columns
-from ddmx.data.columns import find_column, fold, is_numeric, label, tidy
+from ddmx.data.columns import (
+    as_text,
+    find_column,
+    fold,
+    is_numeric,
+    label,
+    matches,
+    require_column,
+    tidy,
+)
 from ddmx.data.levels import Levels, as_levels, common_order, is_factor, is_text, plain
 from ddmx.data.options import TableOptions
 from ddmx.data.reading.file_formats import Contents, number_rows, read_file
+from ddmx.data.reading.paths import Source, source_files
+from ddmx.data.reading.recodes import recode, recoded_order
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
-
-Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
-_FIELD = r"\{(\w+)\}"
-_BIDS = {"subject": "sub", "session": "ses", "run": "run"}
 
 
 @dataclass
@@ -50,81 +56,61 @@ class Table:
                     f"{path} has no column {name!r}. Leave it out or rename its column."
                 )
 
-    def locate(self, key: tuple[int, int]) -> str:
-        """Say where the row with this index is."""
-        file, row = key
-        return f"row {row} of {self.files[file]}" if self.files else f"row {row}"
+    def refuse(self, column: pd.Series, wrong: Any, problem: str) -> None:
+        """Raise for the first ``wrong`` value of a column, naming it and its row."""
+        rows = np.flatnonzero(wrong)
+        if rows.size:
+            value, (file, row) = column.iloc[rows[0]], column.index[rows[0]]
+            shown = "no value" if pd.isna(value) else repr(label(value))
+            place = f"row {row} of {self.files[file]}" if self.files else f"row {row}"
+            more = f" (and {rows.size - 1:,} more like it)" if rows.size > 1 else ""
+            raise DdmxError(f"Column {column.name!r} has {shown} in {place}{more}. {problem}")
 
 
-def natural_key(text: object) -> list[tuple[int, str]]:
-    """Sort "P2" before "P10"."""
-    parts = re.split(r"([0-9]{1,100})", str(text))
-    return [(int(part) if i % 2 else 0, part) for i, part in enumerate(parts)]
+def load(
+    source: Source,
+    options: TableOptions,
+    landmarks: Sequence[str],
+    subjects: Sequence[str],
+    levels: Mapping[str, Levels] | None = None,
+) -> Table:
+    """Gather the rows, make each column numbers or text, and apply the recodes.
 
-
-def source_files(source: Source) -> dict[Path, dict[str, str]]:
-    """Return the files that a source names, each with the columns that its path gives.
-
-    A pattern may hold ``*``, ``?``, ``**`` and named fields such as ``{subject}``.
+    A column whose ``levels`` are text stays as written: "01" is no number, and "None" is a level.
     """
-    if isinstance(source, pd.DataFrame):
-        return {}
-    if isinstance(source, str | os.PathLike):
-        return _expand(Path(source).expanduser())
-    if not isinstance(source, Sequence) or not source:
-        raise DdmxError(
-            f"Cannot read trials from this {type(source).__name__}. "
-            "Give a path, a pattern, a list of paths or a DataFrame."
-        )
-    files = {path: fields for item in source for path, fields in source_files(item).items()}
-    return {path: {"subject": path.stem} | fields for path, fields in files.items()}
+    levels = levels or {}
+    table = _gather(source, options, landmarks, subjects, levels)
+    frame, ids = table.frame, {fold(name) for name in subjects}
+    words = {fold(n): order for n, order in (table.levels | dict(levels)).items() if is_text(order)}
+
+    def typed(name: str, column: pd.Series) -> pd.Series:
+        if fold(name) in ids or (fold(name) in words and name not in options.recode):
+            return as_text(column, words.get(fold(name), ()))
+        return tidy(column, options.decimal)
+
+    table.verbatim = {name for name in frame if fold(name) in words}
+    for name in frame:
+        frame[name] = typed(name, frame[name])
+    missing = options.missing
+    for name, codes in (
+        missing if isinstance(missing, dict) else dict.fromkeys(frame if missing else (), missing)
+    ).items():
+        name = require_column(frame, name)
+        if fold(name) not in ids or isinstance(missing, dict):
+            frame[name] = typed(name, frame[name].mask(matches(frame[name], codes)))
+    for name, rule in options.recode.items():
+        verbatim = fold(name) in ids or is_text(levels.get(name, ()))
+        column = recode(frame, name, rule, verbatim)
+        origin = require_column(frame, rule.source or name)
+        target = name if rule.source else origin
+        order = recoded_order(table.levels.get(origin), origin, rule, verbatim)
+        table.levels.pop(target, None)
+        table.levels |= {target: order} if order else {}
+        frame[target] = column
+    return table
 
 
-def _expand(pattern: Path) -> dict[Path, dict[str, str]]:
-    if pattern.is_dir():
-        raise DdmxError(f"{pattern} is a folder. Name its files, as in {pattern / '*.csv'}.")
-    if pattern.exists():
-        return {pattern: _bids_fields(pattern)}
-    wild = re.sub(_FIELD, "*", str(pattern)).replace("[", "[[]")
-    found = [Path(name) for name in sorted(glob.glob(wild, recursive=True), key=natural_key)]  # noqa: PTH207
-    reader = _path_reader(pattern.as_posix())
-    files = {}
-    for path in found:
-        if not path.is_dir() and (match := reader.fullmatch(path.as_posix())):
-            fields = match.groupdict()
-            guess = {"subject": fields.pop("_first", path.stem)}
-            files[path] = guess | _bids_fields(path) | fields
-    if not files:
-        raise DdmxError(f"No file matches {pattern}. Check the path (from {Path.cwd()}).")
-    return files
-
-
-def _path_reader(pattern: str) -> re.Pattern[str]:
-    """Translate a pattern into an expression that captures its fields and its first ``*``."""
-    fixed = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
-    seen: set[str] = set()
-    parts = []
-    for token in re.split(r"(\{[A-Za-z]\w*\}|\*\*/?|\*|\?)", pattern):
-        name = "_first" if token == "*" else token[1:-1] if re.fullmatch(_FIELD, token) else None
-        if name is None:
-            parts.append(fixed.get(token, re.escape(token)))
-        elif name in seen:
-            parts.append("[^/]*" if token == "*" else f"(?P={name})")
-        else:
-            seen.add(name)
-            parts.append(f"(?P<{name}>[^/]*?)")
-    return re.compile("".join(parts))
-
-
-def _bids_fields(path: Path) -> dict[str, str]:
-    found = {
-        name: re.search(rf"(?:^|_){key}-([A-Za-z0-9]+)(?=_|$)", path.stem)
-        for name, key in _BIDS.items()
-    }
-    return {name: match[1] for name, match in found.items() if match and found["subject"]}
-
-
-def gather(
+def _gather(
     source: Source,
     options: TableOptions,
     landmarks: Sequence[str],

@@ -10,12 +10,12 @@ from ddmx.data import codes
 from ddmx.data.columns import find_column
 from ddmx.data.levels import as_levels
 from ddmx.data.options import ReadOptions, TableOptions
-from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, Decided
-from ddmx.data.reading.loading import load
-from ddmx.data.reading.raw_table import Source, Table
-from ddmx.data.reading.response_times import code_subjects
-from ddmx.data.row_counts import remarks, summary
-from ddmx.data.trials import mark_coded, to_frame
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, code_subjects
+from ddmx.data.reading.choose_codes import Decided
+from ddmx.data.reading.paths import Source
+from ddmx.data.reading.raw_table import Table, load
+from ddmx.data.row_counts import describe_trials, remarks
+from ddmx.data.trials import long_table, mark_coded, validated
 
 
 def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
@@ -76,7 +76,7 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     parsed = ReadOptions.parse(options)
     earlier = source if isinstance(source, xr.Dataset) else xr.Dataset()
     if isinstance(source, xr.Dataset):
-        source = to_frame(mark_coded(source)).drop(columns="trial")
+        source = long_table(validated(mark_coded(source))).drop(columns="trial")
         source.attrs = source.attrs if codes.is_coded(earlier) else {}
     subjects = [parsed.subject] if parsed.subject else SUBJECT_NAMES
     landmarks = [parsed.rt or "rt", parsed.response or "response"]
@@ -86,7 +86,7 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     trials = Assembly(table, parsed, decided, earlier).run()
     plain = codes.is_conventional(codes.response_mapping(trials))
     if not parsed.quiet and (remarks(trials) or not plain):
-        print(f"Read {summary(trials)}", file=sys.stderr)
+        print(f"Read {describe_trials(trials)}", file=sys.stderr)
     return trials
 
 

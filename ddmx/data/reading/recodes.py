@@ -1,11 +1,13 @@
 """Make columns from other columns by declared rules."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from ddmx.data.columns import as_text, is_numeric, label, matches, require_column, tidy
+from ddmx.data.columns import as_text, find_column, is_numeric, label, matches, require_column, tidy
+from ddmx.data.levels import Levels, as_levels
 from ddmx.data.options import Recode
 from ddmx.errors import DdmxError
 
@@ -63,3 +65,28 @@ def _map(column: pd.Series, rule: Recode) -> pd.Series:
     for old, new in (rule.map or {}).items():
         result = result.mask(column.isna() if old == "" else matches(column, [old]), label(new))
     return result
+
+
+def recoded_order(levels: Levels | None, name: str, rule: Recode, verbatim: bool) -> Levels | None:
+    """Return the order that a Categorical passes on to a copy or a relabelling of it."""
+    if levels is None or not rule.model_fields_set <= {"source", "extract", "map", "default"}:
+        return None
+    return as_levels(
+        recode(pd.DataFrame({name: levels}), name, rule, verbatim).dropna().unique(), name
+    )
+
+
+def tied_columns(frame: pd.DataFrame, recodes: Mapping[str, Recode], names: list[str]) -> list[str]:
+    """Return ``names`` with the columns that recodes made from them, or made the first from."""
+
+    def spelt(name: object) -> str | None:
+        return find_column(frame, name) if isinstance(name, str) else None
+
+    tied, origin = set(names), names[0]
+    for name, rule in reversed(list(recodes.items())):
+        if spelt(name) == origin and (source := spelt(rule.source)):
+            tied.add(origin := source)
+    for name, rule in recodes.items():
+        if tied & {spelt(rule.source), spelt(rule.times), spelt(rule.equals)}:
+            tied.add(spelt(name) or name)
+    return sorted(tied)
