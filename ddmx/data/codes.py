@@ -1,7 +1,8 @@
-"""Mappings from a file's codes to the two sides, and the record of those that were applied.
+"""Mappings from a file's codes to those of the trials, and the record of those that were applied.
 
-A mapping gives each code, as text, its side: +1 or -1. An empty one stands for numbers that are
-signed already, and `REVERSED` for signed numbers that point the other way.
+A mapping gives each code, as text, its side (+1 or -1), or its position among three or more
+responses. An empty one stands for numbers that are signed already, and `REVERSED` for signed
+numbers that point the other way.
 """
 
 import json
@@ -16,44 +17,50 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.data.columns import as_numbers, fold, is_numeric, label, listed, matches
 from ddmx.data.levels import plain
-from ddmx.data.responses import require_two_responses
+from ddmx.data.responses import require_two_responses, response_labels
 from ddmx.errors import DdmxError
 
-Sides: TypeAlias = dict[str, int]
-ZERO_ONE: Sides = {"1": 1, "0": -1}
-PLUS_MINUS: Sides = {"1": 1, "-1": -1}
-MINUS_PLUS: Sides = {"-1": 1, "1": -1}
-REVERSED: Sides = {"negative": 1, "positive": -1}
+CodeMap: TypeAlias = dict[str, int]
+ZERO_ONE: CodeMap = {"1": 1, "0": -1}
+PLUS_MINUS: CodeMap = {"1": 1, "-1": -1}
+MINUS_PLUS: CodeMap = {"-1": 1, "1": -1}
+REVERSED: CodeMap = {"negative": 1, "positive": -1}
 _MARK = "ddmx_coded"
 
 
-def sides_of(upper: Sequence[Any], lower: Sequence[Any]) -> Sides:
+def sides_of(upper: Sequence[Any], lower: Sequence[Any]) -> CodeMap:
     """Return the mapping of these codes."""
     return {label(code): 1 for code in upper} | {label(code): -1 for code in lower}
 
 
-def is_conventional(mapping: Sides) -> bool:
+def positions_of(labels: Iterable[Any]) -> CodeMap:
+    """Return the mapping of three or more responses."""
+    return {label(code): position for position, code in enumerate(labels)}
+
+
+def is_conventional(mapping: CodeMap) -> bool:
     """Say whether a mapping is one that goes without saying: 0/1, -1/+1 or signed."""
     return mapping.items() <= (ZERO_ONE | PLUS_MINUS).items()
 
 
-def is_signed(mapping: Sides) -> bool:
+def is_signed(mapping: CodeMap) -> bool:
     """Say whether a mapping takes any signed number, rather than listed codes."""
     return mapping in ({}, REVERSED)
 
 
-def apply_codes(column: pd.Series, mapping: Sides, decimal: str | None = None) -> pd.Series:
-    """Return a column as signed numbers, with NaN where the mapping does not cover a cell."""
+def apply_codes(column: pd.Series, mapping: CodeMap, decimal: str | None = None) -> pd.Series:
+    """Return a column in the codes of the trials, with NaN for what the mapping lacks."""
     if is_signed(mapping):
         numbers = as_numbers(column, decimal)
         return (0 - numbers if mapping else numbers).where(np.isfinite(numbers))
     # As a number, the code 1 also finds "1.0" in a column of text.
     codes = {int(c) if re.fullmatch(r"0|-?[1-9]\d*", c) else c: to for c, to in mapping.items()}
-    found = [matches(column, [c for c, to in codes.items() if to == side]) for side in (1, -1)]
-    return pd.Series(np.select(found, [1.0, -1.0], np.nan), index=column.index, name=column.name)
+    targets = list(dict.fromkeys(mapping.values()))
+    found = [matches(column, [c for c, to in codes.items() if to == target]) for target in targets]
+    return pd.Series(np.select(found, targets, np.nan), index=column.index, name=column.name)
 
 
-def covers(mapping: Sides, column: pd.Series) -> bool:
+def covers(mapping: CodeMap, column: pd.Series) -> bool:
     """Say whether a mapping gives a value to every filled cell."""
     return bool(apply_codes(column.dropna().drop_duplicates(), mapping).notna().all())
 
@@ -76,13 +83,15 @@ def history_role(name: object) -> tuple[str, int] | None:
     return "response" if found[2] == "resp" else "stimulus", int(found[1] or 1)
 
 
-def column_codes(trials: xr.Dataset) -> dict[str, Sides]:
-    """Return the columns known to be signed, each with the mapping that made it so."""
+def column_codes(trials: xr.Dataset) -> dict[str, CodeMap]:
+    """Return the columns known to be coded, each with the mapping that made it so."""
     return dict(json.loads(trials.attrs.get("column_codes", "{}")))
 
 
-def response_mapping(trials: xr.Dataset) -> Sides:
-    """Return the file's response codes, each with its bound: +1 upper, -1 lower."""
+def response_mapping(trials: xr.Dataset) -> CodeMap:
+    """Return the file's response codes, each with its own: +1 (upper) or -1, or 0, 1, 2, ..."""
+    if labels := response_labels(trials):
+        return positions_of(labels)
     return dict(json.loads(trials.attrs.get("response_mapping", "{}")))
 
 
@@ -107,6 +116,17 @@ def coded_columns(frame: pd.DataFrame) -> set[str]:
             now = _span(frame[name])
             found |= {name} if now[0] >= low and now[1] <= high and (zero or not now[2]) else set()
     return found
+
+
+def as_labels(frame: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return the coded columns of a table with three or more responses, as the labels again."""
+    labels, named = response_labels(frame) or [], frame.attrs.get("response_columns", ())
+    columns = {name: plain(frame[name]) for name in named if name in frame}
+    return {
+        name: column.map(dict(enumerate(labels))).astype(pd.CategoricalDtype(labels))
+        for name, column in columns.items()
+        if column.dropna().isin(range(len(labels))).all()
+    }
 
 
 def _span(column: pd.Series) -> tuple[float, float, bool]:

@@ -2,10 +2,12 @@
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
+from ddmx.data.columns import label
+from ddmx.errors import DdmxError
 from ddmx.options import Options
 
 
@@ -71,6 +73,7 @@ class ReadOptions(TableOptions):
     response: str | None = None
     stimulus: str | Literal[False] | None = None
     rt_unit: Literal["s", "ms"] | None = None
+    responses: Codes = []
     upper: Codes = []
     lower: Codes = []
     stimulus_upper: Codes = []
@@ -86,3 +89,22 @@ class ReadOptions(TableOptions):
         History | None, BeforeValidator(lambda x: {} if x is True else None if x is False else x)
     ] = None
     quiet: bool = False
+
+    @model_validator(mode="after")
+    def _check_responses(self) -> Self:
+        count = len(self.responses)
+        if count == 1 or len({label(code) for code in self.responses}) < count:
+            raise DdmxError(f"`responses` must list two or more, each once, not {self.responses}.")
+        others = {
+            "upper": self.upper,
+            "lower": self.lower,
+            "negative_rt": self.negative_rt == "lower",
+        }
+        if count > 2:
+            others |= {
+                "stimulus_upper": self.stimulus_upper,
+                "stimulus_signed": self.stimulus_signed,
+            }
+        if count and (given := [name for name, value in others.items() if value]):
+            raise DdmxError(f"`responses` and `{given[0]}` both say what the codes mean. Give one.")
+        return self

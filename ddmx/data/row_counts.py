@@ -30,9 +30,9 @@ def reading(trials: xr.Dataset) -> dict[str, Any]:
 
 
 def describe_mapping(mapping: dict[str, int]) -> str:
-    """Put a mapping of codes to bounds into words."""
-    bounds = {1: "upper (+1)", -1: "lower (-1)"}
-    return ", ".join(f"{code} -> {bounds[sign]}" for code, sign in mapping.items())
+    """Put a mapping of codes into words."""
+    bounds = {} if 0 in mapping.values() else {1: "upper (+1)", -1: "lower (-1)"}
+    return ", ".join(f"{code} -> {bounds.get(to, to)}" for code, to in mapping.items())
 
 
 def remarks(trials: xr.Dataset) -> list[str]:

@@ -26,7 +26,7 @@ def mark_coded(trials: xr.Dataset) -> xr.Dataset:
     return with_codes(trials, {"stimulus": {}} if "stimulus" in trials else {})
 
 
-def with_codes(trials: xr.Dataset, mappings: dict[str, codes.Sides]) -> xr.Dataset:
+def with_codes(trials: xr.Dataset, mappings: dict[str, codes.CodeMap]) -> xr.Dataset:
     """Record that columns are signed, and by which mappings."""
     return trials.assign_attrs(column_codes=json.dumps(codes.column_codes(trials) | mappings))
 
@@ -38,7 +38,7 @@ def code_once(trials: xr.Dataset, like: xr.Dataset | None = None) -> xr.Dataset:
     """
     if codes.is_coded(trials):
         return trials
-    mappings: dict[str, codes.Sides] = {}
+    mappings: dict[str, codes.CodeMap] = {}
     for name in sorted(column_names(trials), key=lambda name: name != "stimulus"):
         if trials[name].dtype.kind not in "biuf":
             continue
@@ -76,25 +76,26 @@ def validated(source: xr.Dataset) -> xr.Dataset:
         omitted=omitted if omitted.dtype == bool else omitted == 1,
     )
     _check_values(trials)
-    return trials if response_labels(trials) is None else _with_response_levels(trials)
+    # With declared levels, no formula fits a slope over the codes 0, 1, 2.
+    levels = json.dumps(response_codes(trials).tolist())
+    factors = _response_columns(trials) if labels else []
+    return trials.assign({name: trials[name].assign_attrs(levels=levels) for name in factors})
 
 
-def _with_response_levels(trials: xr.Dataset) -> xr.Dataset:
-    """Declare the stimulus and the history as factors, so that no formula fits a slope to them."""
-    valid = response_codes(trials)
+def _response_columns(trials: xr.Dataset) -> list[str]:
+    """Return the further columns that hold the codes of three or more responses."""
+    valid, found = response_codes(trials), []
     for name in column_names(trials):
-        if name == "stimulus" or codes.history_role(name):
-            stray = trials[name].notnull() & ~trials[name].isin(valid) & is_trial(trials)
-            if not stray.any():
-                factor = trials[name].assign_attrs(levels=json.dumps(valid.tolist()))
-                trials = trials.assign({name: factor})
+        if name == "stimulus" or codes.history_role(name) or name in codes.column_codes(trials):
+            values = trials[name].where(is_trial(trials)).to_series().dropna()
+            if (stray := values[~values.isin(valid)]).empty:
+                found.append(name)
             elif name == "stimulus":
                 raise DdmxError(
-                    f"The stimulus holds {trials[name].where(stray).to_series().dropna().iloc[0]}, "
-                    f"but must be the code of the correct response, from 0 to {len(valid) - 1}. "
-                    "Code it so, or give the column another name."
+                    f"The stimulus holds {stray.iloc[0]}, but must be the code of the correct "
+                    f"response, from 0 to {len(valid) - 1}. Code it so, or rename the column."
                 )
-    return trials
+    return found
 
 
 def _with_dims(trials: xr.Dataset) -> xr.Dataset:
@@ -170,9 +171,11 @@ def long_table(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.D
             values = text.mask(text == "")
         table[name] = as_factor(pd.Series(values, name=name, copy=False), levels_of(trials[name]))
     frame = pd.DataFrame(table, copy=False)
-    if response_labels(trials):
-        frame.attrs["responses"] = trials.attrs["responses"]
-    return codes.mark_table(frame, codes.column_codes(trials))
+    if response_labels(trials) is None:
+        return codes.mark_table(frame, codes.column_codes(trials))
+    frame.attrs["responses"] = trials.attrs["responses"]
+    frame.attrs["response_columns"] = ["response", *_response_columns(trials)]
+    return frame
 
 
 def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Dataset:

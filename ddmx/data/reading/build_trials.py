@@ -30,8 +30,9 @@ from ddmx.data.reading.paths import natural_key
 from ddmx.data.reading.raw_table import Table
 from ddmx.data.reading.recodes import tied_columns
 from ddmx.data.reading.response_times import check_rts, seconds
+from ddmx.data.responses import with_responses
 from ddmx.data.row_counts import reading, record
-from ddmx.data.trials import from_frame
+from ddmx.data.trials import from_frame, validated
 from ddmx.errors import DdmxError
 
 SUBJECT_NAMES = (
@@ -104,20 +105,24 @@ class Assembly:
         frame = frame if self.row_filter.kept.all() else frame[self.row_filter.kept]
         frame = frame.assign(**self._factors(frame, names, copied))
         frame = self._retyped(frame.reset_index(drop=True))
-        return record(
-            self.row_filter.record(from_frame(frame, like=self.earlier)),
+        trials = with_responses(from_frame(frame, like=self.earlier), options.responses or None)
+        trials = record(
+            self.row_filter.record(trials),
             response_mapping=coder.mappings["response"],
             column_codes=signed,
             reading=self._reading(),
             notes=self.table.notes + _cautions(frame.drop(columns=list(lagged))),
         )
+        return validated(trials) if coder.several else trials
 
     def _reading(self) -> dict[str, Any]:
-        if "response" in self.decided.settled and (before := reading(self.earlier)):
+        again = "response" in self.decided.settled or "response" in self.table.labelled
+        if again and (before := reading(self.earlier)):
             return before
         changed = [fold(n) for n, rule in self.options.recode.items() if rule.source in (None, n)]
         return {
             "columns": self.sources,
+            "responses": self.options.responses,
             "rt_unit": self.options.rt_unit,
             "coded_like": self.options.coded_like,
             "recoded": [role for role, name in self.sources.items() if fold(name) in changed],

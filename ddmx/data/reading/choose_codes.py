@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,9 @@ import xarray as xr
 
 from ddmx.arrays import Bools
 from ddmx.data import codes
-from ddmx.data.codes import Sides, apply_codes, covers
+from ddmx.data.codes import CodeMap, apply_codes, covers
 from ddmx.data.columns import (
+    MISSING_WORDS,
     as_numbers,
     find_column,
     is_numeric,
@@ -22,8 +23,10 @@ from ddmx.data.columns import (
     stray_text,
     tidy,
 )
+from ddmx.data.levels import Levels
 from ddmx.data.options import ReadOptions
 from ddmx.data.reading.raw_table import Table
+from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import describe_mapping
 from ddmx.errors import DdmxError
 
@@ -35,11 +38,11 @@ _MOSTLY = 0.85
 class Decided:
     """What an earlier reading decided about the codes, so that this one does not guess again."""
 
-    mappings: dict[str, Sides] = field(default_factory=dict)
+    mappings: dict[str, CodeMap] = field(default_factory=dict)
     """The file's codes for the response and the stimulus."""
     settled: frozenset[str] = frozenset()
     """The columns, and the roles, whose values are to stay as they are."""
-    signed: dict[str, Sides] = field(default_factory=dict)
+    signed: dict[str, CodeMap] = field(default_factory=dict)
     """The columns known to be signed, with the mappings that made them so."""
 
     @classmethod
@@ -47,8 +50,14 @@ class Decided:
         """Return the decisions of ``trials`` for a table whose ``settled`` columns are coded."""
         signed = codes.column_codes(trials)
         responses = codes.response_mapping(trials) or codes.PLUS_MINUS
-        mappings = {"response": responses, "stimulus": signed.get("stimulus", {})}
-        return cls(mappings, frozenset(settled), signed)
+        stimuli = responses if response_labels(trials) else signed.get("stimulus", {})
+        return cls({"response": responses, "stimulus": stimuli}, frozenset(settled), signed)
+
+
+def spelt_like_missing(responses: Iterable[Any], columns: Iterable[str]) -> dict[str, Levels]:
+    """Return levels that keep a listed response, such as the key ".", from reading as missing."""
+    words = [code for code in map(label, responses) if code in MISSING_WORDS]
+    return dict.fromkeys([*columns, "prevresp", "prevstim"], words) if words else {}
 
 
 @dataclass
@@ -64,16 +73,22 @@ class Coder:
     decided: Decided
     kept: Bools
     trial_rows: Bools
-    mappings: dict[str, Sides] = field(default_factory=dict)
+    mappings: dict[str, CodeMap] = field(default_factory=dict)
     """The mappings of the response and the stimulus, once they are coded."""
+
+    @property
+    def several(self) -> bool:
+        """Whether there are three or more responses."""
+        return len(self.options.responses) > 2
 
     def responses(self, column: pd.Series) -> pd.Series:
         """Return the coded responses."""
         mapping = self.decided.mappings.get("response") or self._response_mapping(column)
         self.mappings["response"] = mapping
         problem = (
-            f"The two responses are {' and '.join(mapping)}. List other codes in `missing` if they "
-            "mean no response, add them to `upper` or `lower`, or filter those rows out."
+            f"The responses are {listed(mapping)}. List other codes in `missing` if they mean no "
+            "response, or filter those rows out. Otherwise list every response, in `upper` and "
+            "`lower` for two bounds, or in `responses` for three or more."
         )
         settled = "response" in self.decided.settled
         return self._apply(column, codes.PLUS_MINUS if settled else mapping, problem)
@@ -82,17 +97,14 @@ class Coder:
         """Return the coded stimuli, or None if their codes have no known meaning."""
         mapping = self.decided.mappings.get("stimulus")
         if mapping is None and (mapping := self._stimulus_mapping(column)) is None:
-            stray = stray_text(column.where(self.kept), self.options.decimal)
-            self.table.refuse(column, stray, _stray("stimuli", {}))
-            problem = (
-                f"Column {column.name!r} is not signed, 0/1 or coded like the responses: give "
-                "stimulus_upper=<code>, or `recode` it"
-            )
+            problem = f"Column {column.name!r} is not coded like the responses: `recode` it"
+            if not self.several:
+                stray = stray_text(column.where(self.kept), self.options.decimal)
+                self.table.refuse(column, stray, _stray("stimuli", {}))
+                problem += " to signed numbers, or give stimulus_upper=<code>"
             if self.options.stimulus:
                 raise DdmxError(f"{problem}.")
-            self.table.notes.append(
-                f"{problem}. It is kept as 'stimulus_original' and gives no sign"
-            )
+            self.table.notes.append(f"{problem}. It is kept as 'stimulus_original' only")
             return None
         if not (codes.is_conventional(mapping) or "stimulus" in self.decided.mappings):
             self.table.notes.append(f"Stimuli: {describe_mapping(mapping)}")
@@ -102,7 +114,7 @@ class Coder:
 
     def other_columns(
         self, frame: pd.DataFrame, copied: dict[str, str], sources: dict[str, str]
-    ) -> dict[str, Sides]:
+    ) -> dict[str, CodeMap]:
         """Code, in place, the columns that hold the codes of the response or the stimulus.
 
         ``copied`` gives the origin of each lagged column that is yet to be made, and ``sources``
@@ -111,7 +123,8 @@ class Coder:
         others = frame.columns.drop(["subject", "rt", "omitted", *self.mappings])
         signed = {name: m for name, m in self.decided.signed.items() if name in others}
         signed |= {role: m for role, m in self.mappings.items() if role == "stimulus"}
-        roles = {name: found[0] for name in others if (found := codes.history_role(name))}
+        roles = dict.fromkeys(others.intersection(list(self.table.labelled)), "response")
+        roles |= {name: found[0] for name in others if (found := codes.history_role(name))}
         declared = {require_column(others, n): role for n, role in self.options.coded_like.items()}
         for name, role in (roles | declared).items():
             if not role or name in copied or name in self.decided.settled:
@@ -133,19 +146,23 @@ class Coder:
                 )
                 frame[name], signed[name] = self._apply(frame[name], mapping, problem), mapping
                 recoded = find_column(self.options.recode, sources[role])
-                if recoded or not codes.is_conventional(self.mappings[role]):
+                if not self.several and (recoded or not codes.is_conventional(self.mappings[role])):
                     _check_direction(frame.loc[self.trial_rows, ["subject", role, name]])
-        if self.mappings["response"] != codes.MINUS_PLUS:
+        if not self.several and self.mappings["response"] != codes.MINUS_PLUS:
             signed |= {n: {} for n in others if n not in signed and codes.is_sided(frame[n])}
         return signed | {new: {} for new, name in copied.items() if name in (*signed, "response")}
 
-    def _apply(self, column: pd.Series, mapping: Sides, problem: str) -> pd.Series:
+    def _apply(self, column: pd.Series, mapping: CodeMap, problem: str) -> pd.Series:
         """Code a column, refusing a kept value that the mapping does not cover."""
         coded = apply_codes(column, mapping, self.options.decimal)
         self.table.refuse(column, self.kept & column.notna() & coded.isna(), problem)
         return coded
 
-    def _response_mapping(self, column: pd.Series) -> Sides:
+    def _response_mapping(self, column: pd.Series) -> CodeMap:
+        if given := self.options.responses:
+            return (
+                codes.positions_of(given) if self.several else codes.sides_of(given[1:], given[:1])
+            )
         # A filter may leave one of the two responses, and the history still needs the other.
         seen = pd.concat([_by_frequency(column[rows]) for rows in (self.kept, self.trial_rows)])
         seen = seen.drop_duplicates(ignore_index=True)
@@ -155,7 +172,7 @@ class Coder:
             if not (commonest <= {1, 0} or commonest <= {1, -1}):
                 raise DdmxError(
                     f"Column {column.name!r} has the responses {listed(seen)}. Say which is the "
-                    f"upper bound, as in upper={label(seen[0])!r}."
+                    f"upper bound, as in upper={label(seen[0])!r}, or list them all in `responses`."
                 )
             upper, lower = [1], list(commonest - {1})
         elif not (upper and lower):
@@ -170,8 +187,14 @@ class Coder:
             raise DdmxError(f"`upper` and `lower` must differ, but they are {upper} and {lower}.")
         return codes.sides_of(upper, lower)
 
-    def _stimulus_mapping(self, column: pd.Series) -> Sides | None:
+    def _stimulus_mapping(self, column: pd.Series) -> CodeMap | None:
         responses, options = self.mappings["response"], self.options
+        if self.several:
+            return (
+                responses
+                if options.stimulus or _covers_most(responses, column[self.kept])
+                else None
+            )
         seen = tidy(_by_frequency(column[self.kept]), options.decimal)
         every = _by_frequency(column[self.trial_rows])
         if options.stimulus_upper:
@@ -202,10 +225,10 @@ class Coder:
             return responses
         return signed if (numbers < 0).any() else None
 
-    def _mapping_like(self, column: pd.Series, role: pd.Series, declared: bool) -> Sides | None:
+    def _mapping_like(self, column: pd.Series, role: pd.Series, declared: bool) -> CodeMap | None:
         """Return the mapping of a column that may hold the codes of ``role``, which is coded."""
         given = self.mappings[str(role.name)]
-        for rows in (self.trial_rows, self.kept):
+        for rows in () if self.several else (self.trial_rows, self.kept):
             if (mapping := _covering(column[rows], role[self.trial_rows], given)) is not None:
                 return mapping
         return given if declared or _covers_most(given, column[self.trial_rows]) else None
@@ -217,7 +240,7 @@ def _by_frequency(column: pd.Series) -> pd.Series:
     return pd.Series(counts.sort_values(ascending=False, kind="stable").index)
 
 
-def _split(seen: pd.Series, every: pd.Series, options: ReadOptions) -> Sides:
+def _split(seen: pd.Series, every: pd.Series, options: ReadOptions) -> CodeMap:
     upper = options.stimulus_upper
     if options.stimulus_signed:
         raise DdmxError(f"Give stimulus_upper={upper} or stimulus_signed=True, not both.")
@@ -230,7 +253,7 @@ def _split(seen: pd.Series, every: pd.Series, options: ReadOptions) -> Sides:
     )
 
 
-def _covering(column: pd.Series, role: pd.Series, mapping: Sides) -> Sides | None:
+def _covering(column: pd.Series, role: pd.Series, mapping: CodeMap) -> CodeMap | None:
     """Return a mapping for all of ``column`` that agrees with the ``mapping`` of ``role``."""
     if not codes.is_signed(mapping) and covers(mapping, column):
         return mapping
@@ -249,13 +272,13 @@ def _covering(column: pd.Series, role: pd.Series, mapping: Sides) -> Sides | Non
     return codes.REVERSED if mapping == codes.MINUS_PLUS else {}
 
 
-def _covers_most(mapping: Sides, column: pd.Series) -> bool:
+def _covers_most(mapping: CodeMap, column: pd.Series) -> bool:
     """Say whether a mapping codes most values, so that the others are strays."""
     return bool(2 * apply_codes(column, mapping).count() > column.count())
 
 
-def _stray(kind: str, mapping: Sides) -> str:
-    expected = "numbers" if codes.is_signed(mapping) else " and ".join(mapping)
+def _stray(kind: str, mapping: CodeMap) -> str:
+    expected = "numbers" if codes.is_signed(mapping) else listed(mapping)
     return f"The other {kind} are {expected}. Correct it, or list it in `missing`."
 
 

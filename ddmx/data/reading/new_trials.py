@@ -12,7 +12,7 @@ from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
 from ddmx.data.options import ReadOptions
 from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly
-from ddmx.data.reading.choose_codes import Decided
+from ddmx.data.reading.choose_codes import Decided, spelt_like_missing
 from ddmx.data.reading.paths import Source
 from ddmx.data.reading.raw_table import Table, load
 from ddmx.data.reading.response_times import SLOWEST_WITHOUT_UNIT
@@ -33,7 +33,10 @@ def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) ->
     names = {role: [name] for role, name in reading(like).get("columns", {}).items()}
     names = {role: [*names.get(role, []), *usual] for role, usual in _USUAL_NAMES.items()}
     landmarks = [name for spellings in names.values() for name in spellings] + others
-    table = load(source, ReadOptions(), landmarks, names["subject"], texts | levels)
+    listed = response_labels(like) or reading(like).get("responses", [])
+    carriers = [*names["response"], *names["stimulus"], *codes.column_codes(like)]
+    declared = texts | levels | spelt_like_missing(listed, carriers)
+    table = load(source, ReadOptions(), landmarks, names["subject"], declared)
     found = {role: name for role in names if (name := find_column(table.frame, *names[role]))}
     if design := placeholder_rt is not None and not found.keys() & {"rt", "response"}:
         table.frame = table.frame.assign(rt=placeholder_rt, response=1.0)
@@ -58,6 +61,7 @@ def _options(
     slow = "rt" in found and as_numbers(frame[found["rt"]]).median() > SLOWEST_WITHOUT_UNIT
     options = {
         "stimulus": False,
+        "responses": response_labels(like),
         "rt_unit": "s" if design else how.get("rt_unit") and (how["rt_unit"] if slow else "s"),
         "coded_like": {n: to for n, to in how.get("coded_like", {}).items() if n in frame},
     }
@@ -69,7 +73,8 @@ def _decided(table: Table, like: xr.Dataset, found: dict[str, str]) -> Decided:
     decided, frame, coded = Decided.of(like, ()), table.frame, set(table.coded)
     mappings = dict(decided.mappings)
     # Release 0.1.0 did not store the stimulus's mapping. Only a signed one gives more than ±1.
-    unrecorded = "stimulus" in like and "stimulus" not in decided.signed
+    two = response_labels(like) is None
+    unrecorded = two and "stimulus" in like and "stimulus" not in decided.signed
     if unrecorded and "stimulus" not in coded and abs(like["stimulus"]).fillna(1).isin(1).all():
         del mappings["stimulus"]
     for role in (found.keys() & mappings.keys()) - coded:
@@ -79,9 +84,13 @@ def _decided(table: Table, like: xr.Dataset, found: dict[str, str]) -> Decided:
                 f"The {role} of the earlier trials was recoded, so the codes of column "
                 f"{column.name!r} are unclear. Read the table with read_trials and pass the result."
             )
-        if not codes.covers(mappings[role], column) and codes.covers(codes.PLUS_MINUS, column):
+        if (
+            two
+            and not codes.covers(mappings[role], column)
+            and codes.covers(codes.PLUS_MINUS, column)
+        ):
             coded.add(role)
-    for name in set(frame) & (set(column_names(like)) - set(_FIXED)):
+    for name in set(frame) & (set(column_names(like)) - set(_FIXED)) if two else ():
         signs = is_numeric(frame[name]) and decided.signed.get(name) == {}
         familiar = signs and frame[name].dropna().isin([-1, 1, *np.unique(like[name])]).all()
         if familiar or name not in decided.signed:
@@ -122,7 +131,7 @@ def conform(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
             f"earlier ones {response_labels(like) or [-1, 1]}. Read both with the same `responses`."
         )
     ours, theirs = codes.response_mapping(trials), codes.response_mapping(like)
-    if ours != codes.PLUS_MINUS and any(theirs.get(code) == -to for code, to in ours.items()):
+    if ours != codes.PLUS_MINUS and any(theirs.get(code, to) != to for code, to in ours.items()):
         raise DdmxError(
             f"These trials code their responses as {ours}, but the earlier ones as {theirs}. "
             "Read both with the same `upper`."

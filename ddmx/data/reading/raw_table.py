@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ddmx.data.codes import coded_columns
+from ddmx.data.codes import as_labels, coded_columns
 from ddmx.data.columns import (
     as_text,
     find_column,
@@ -26,6 +26,7 @@ from ddmx.data.options import TableOptions
 from ddmx.data.reading.file_formats import Contents, number_rows, read_file
 from ddmx.data.reading.paths import Source, source_files
 from ddmx.data.reading.recodes import recode, recoded_order
+from ddmx.data.responses import response_labels
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 
@@ -45,6 +46,8 @@ class Table:
     notes: list[str]
     coded: set[str]
     """The columns that are coded already, in a table that ddmx made."""
+    labelled: dict[str, list[Any]]
+    """In such a table with three or more responses, the columns that hold them, and the labels."""
     verbatim: set[str] = field(default_factory=set)
     """The columns that stay text even if their cells look like numbers."""
 
@@ -121,6 +124,7 @@ def _gather(
     files = source_files(source)
     verbatim = [*subjects, *(name for name, levels in declared.items() if is_text(levels))]
     frames: list[pd.DataFrame] = []
+    labelled: dict[str, list[Any]] = {}
     orders: dict[str, list[Levels]] = {}
     from_paths, skipped, notes, coded = set[str](), Counter[str](), [], []
     for path, fields in files.items() or [(Path(), {})]:
@@ -135,7 +139,9 @@ def _gather(
             notes.append(
                 f"Took an unclosed quotation mark as text: line {lines[0]}{more} of {path}"
             )
-        frame = _clean_names(contents.frame, f" of {path}" if files else "")
+        labels = as_labels(contents.frame)
+        labelled |= dict.fromkeys(labels, response_labels(contents.frame) or [])
+        frame = _clean_names(contents.frame.assign(**labels), f" of {path}" if files else "")
         factors = [name for name in frame if is_factor(frame[name])]
         for name in factors:
             spelling = (find_column(frames[0], name) if frames else None) or name
@@ -157,8 +163,9 @@ def _gather(
     joined.attrs = {}
     levels = {n: common_order(o, n) for n, o in orders.items() if not find_column(declared, n)}
     headers = [list(frame.columns) for frame in frames]
+    settled = set.intersection(*coded)
     return Table(
-        joined, list(files), headers, from_paths, levels, skipped, notes, set.intersection(*coded)
+        joined, list(files), headers, from_paths, levels, skipped, notes, settled, labelled
     )
 
 

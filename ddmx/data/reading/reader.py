@@ -11,7 +11,7 @@ from ddmx.data.columns import find_column
 from ddmx.data.levels import as_levels
 from ddmx.data.options import ReadOptions, TableOptions
 from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, code_subjects
-from ddmx.data.reading.choose_codes import Decided
+from ddmx.data.reading.choose_codes import Decided, spelt_like_missing
 from ddmx.data.reading.paths import Source
 from ddmx.data.reading.raw_table import Table, load
 from ddmx.data.row_counts import describe_trials, remarks
@@ -31,6 +31,9 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
         is a subject. ``subject=False`` and ``stimulus=False`` ignore such a column.
     rt_unit : {"s", "ms"}
         Needed unless the times are plainly seconds.
+    responses : list of codes
+        All the responses. Three or more are coded 0, 1, 2, ... in this order, and so is the
+        stimulus, which names the correct one. Two are the lower and the upper bound.
     upper, lower : code or list of codes
         The responses at each bound. Needed unless they are 0/1, -1/1 or booleans.
     stimulus_upper : code or list of codes
@@ -71,7 +74,7 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     -------
     xarray.Dataset
         On (subject, trial), padded with NaN: ``rt`` in seconds, ``response`` as +1 (upper bound)
-        or -1, ``omitted``, and the other columns by name.
+        or -1 (or from 0, for three or more), ``omitted``, and the other columns by name.
     """
     parsed = ReadOptions.parse(options)
     earlier = source if isinstance(source, xr.Dataset) else xr.Dataset()
@@ -81,6 +84,8 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     subjects = [parsed.subject] if parsed.subject else SUBJECT_NAMES
     landmarks = [parsed.rt or "rt", parsed.response or "response"]
     levels = {name: as_levels(values, name) for name, values in parsed.levels.items()}
+    carriers = [landmarks[1], parsed.stimulus or "stimulus", *parsed.coded_like]
+    levels = spelt_like_missing(parsed.responses, carriers) | levels
     table = load(source, parsed, landmarks, subjects, levels)
     parsed, decided = _keep_codes(table, parsed, earlier)
     trials = Assembly(table, parsed, decided, earlier).run()
@@ -113,9 +118,12 @@ def _keep_codes(
         rescaled = rule is None or rule.model_fields_set <= {"times", "apply"}
         return role in table.coded and rescaled and getattr(options, role) in (None, role)
 
+    given = options.responses or options.upper or options.lower or options.negative_rt == "lower"
+    if not given and (labels := table.labelled.get(options.response or "response")):
+        return options.model_copy(update={"responses": labels}), Decided()
     signed = intact("stimulus") and not options.stimulus_upper
     options = options.model_copy(update={"stimulus_signed": options.stimulus_signed or signed})
-    if not intact("response") or options.upper or options.lower or options.negative_rt == "lower":
+    if given or not intact("response"):
         return options, Decided()
     redone = {name for name in options.coded_like if name not in codes.column_codes(earlier)}
     decided = Decided.of(earlier, table.coded - redone - (set() if signed else {"stimulus"}))
