@@ -10,7 +10,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from ddmx.arrays import Floats
 from ddmx.data.codes import mark_table
 from ddmx.data.levels import is_text
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
+from ddmx.inference.formulas.expressions import Expression, as_numbers, parse
 from ddmx.limits import check_limit
 from ddmx.options import Options
 
@@ -32,8 +33,9 @@ class Normal(Options):
 class Generating(Normal):
     """A parameter's true value: a subject's own level plus effects of the columns.
 
-    A key of ``effects`` is a numeric column, a level (``"drug=yes"``) or a product of such terms
-    (``"prevresp:drug=yes"``). Its value multiplies that term.
+    A key of ``effects`` is a numeric column, a level (``"drug=yes"``), an expression as in a
+    formula (``"log(dose)"``) or a product of these (``"prevresp:drug=yes"``). Its value multiplies
+    that term.
     """
 
     effects: dict[str, Annotated[Normal, BeforeValidator(_as_mean)]] = Field(default_factory=dict)
@@ -70,9 +72,7 @@ class Simulation(Options):
         from ddmx.models import get_model
 
         model, design = get_model(self.model), self._design(rng)
-        for name in self.parameters:
-            if name not in model.parameters:
-                raise unknown("parameter", name, model.parameters)
+        require_known("parameter", self.parameters, model.parameters)
         # Each trial is simulated after both previous responses, in one call; the sequence of
         # choices then decides which of the two happened.
         both = pd.concat([design.assign(**{PREVIOUS: previous}) for previous in (-1, 1)])
@@ -91,12 +91,12 @@ class Simulation(Options):
         return mark_table(table)
 
     def _design(self, rng: np.random.Generator) -> pd.DataFrame:
-        groups, cells = _crossed(self.between), _crossed(self.within)
+        groups, conditions = _crossed(self.between), _crossed(self.within)
         n = len(groups) * self.subjects
         check_limit("trials", n * self.trials, "Simulate fewer subjects or trials.")
         subject = np.repeat(np.arange(n), self.trials)
-        cell = rng.permuted(np.tile(np.arange(self.trials) % len(cells), (n, 1)), axis=1)
-        parts = groups.iloc[subject // self.subjects], cells.iloc[cell.ravel()]
+        order = rng.permuted(np.tile(np.arange(self.trials) % len(conditions), (n, 1)), axis=1)
+        parts = groups.iloc[subject // self.subjects], conditions.iloc[order.ravel()]
         design = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
         return design.assign(subject=subject + 1)
 
@@ -118,19 +118,21 @@ def _true_values(true: Generating, design: pd.DataFrame, rng: np.random.Generato
     return values
 
 
-def _term(term: str, design: pd.DataFrame) -> Floats:
-    name, is_level, level = (part.strip() for part in term.partition("="))
-    if name not in design:
-        raise unknown("column", name, design.columns)
-    column = design[name]
-    if is_level:
-        levels = {str(value): value for value in column.unique()}
-        if level not in levels:
-            raise unknown(f"level of {name}", level, levels)
-        column = column == levels[level]
-    elif not pd.api.types.is_numeric_dtype(column):
-        raise DdmxError(f"{name} must be numeric here. Name a level: '{name}={column.iloc[0]}'.")
-    return column.to_numpy(dtype=float)
+def _term(text: str, design: pd.DataFrame) -> Floats:
+    """Return the values of a column, a level, or an expression as formulas have them."""
+    name, sign, level = (part.strip() for part in text.partition("="))
+    if sign and not level.startswith("=") and not name.endswith(("<", ">", "!")):
+        require_known("column", [name], design.columns)
+        levels = {str(value): value for value in design[name].drop_duplicates().tolist()}
+        require_known(f"level of {name}", [level], levels)
+        text = f"`{name}` == {levels[level]!r}"
+    expression = Expression.of_column(text) if text in design else parse(text)
+    require_known("column", expression.columns, design.columns)
+    values = expression.evaluate(design, {})
+    if getattr(values, "shape", ()) != (len(design),) or values.dtype.kind not in "biuf":
+        hint = f" Name a level: '{text}={values.iloc[0]}'." if text in design else ""
+        raise DdmxError(f"{text} must give one number for each trial.{hint}")
+    return as_numbers(values)
 
 
 def _follow_choices(response: Floats, rng: np.random.Generator) -> np.ndarray:
