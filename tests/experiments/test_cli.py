@@ -40,22 +40,29 @@ def command(monkeypatch, capsys, tmp_path, pilot, own_registries):
     return command
 
 
+def loaded_by(*arguments):
+    """Run the command in a new process; return its output and the packages that it loaded."""
+    code = "import sys, ddmx.cli\ntry: ddmx.cli.main()\nfinally: print(*sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    *lines, modules = result.stdout.splitlines()
+    return "\n".join(lines), {name.partition(".")[0] for name in modules.split()}
+
+
 def test_help_imports_nothing_heavy():
-    arguments = [sys.executable, "-X", "importtime", "-m", "ddmx", "--help"]
-    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert all(name in result.stdout for name in ("demo", "run", "fit", "check", "models"))
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"numpy", "pandas", "pydantic", "rich"}
+    out, packages = loaded_by("--help")
+    assert all(name in out for name in ("demo", "run", "fit", "check", "models"))
+    assert "typer" in packages
+    assert not packages & {"numpy", "pandas", "pydantic", "rich"}
 
 
-def test_a_plain_fit_imports_only_what_it_needs(tmp_path, pilot):
-    pilot.to_csv(tmp_path / "pilot.csv")
-    arguments = [sys.executable, "-X", "importtime", "-m", "ddmx", "fit", "pilot.csv", "-o", "o"]
-    result = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=tmp_path)
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "numba" in imported
-    assert not imported & {"matplotlib", "nutpie", "statsmodels"}
+def test_a_fit_imports_only_what_it_needs(tmp_path, pilot):
+    pilot.to_csv(file := tmp_path / "pilot.csv")
+    plain = ["fit", file, "-o", tmp_path / "o"]
+    assert not loaded_by(*plain)[1] & {"matplotlib", "formulaic", "nutpie", "statsmodels"}
+    assert loaded_by(*plain, "--figures", "-p", "v~C(block)")[1] >= {"matplotlib", "formulaic"}
 
 
 def test_fit_passes_on_columns_codes_filters_and_parameters(command, pilot):
@@ -95,9 +102,9 @@ def test_fit_draws_figures_when_asked(command, tmp_path):
     [
         ("fit absent.csv", "No file matches"),
         ("fit pilot.csv --model dmm", "Did you mean 'ddm'"),
-        ("fit pilot.csv --rt latency", "latency"),
+        ("fit pilot.csv --rt latency", "Unknown column 'latency'"),
         ("fit pilot.csv -p z", "NAME=VALUE"),
-        ("fit pilot.csv -p z=2", "z"),
+        ("fit pilot.csv -p z=2", "z must be between 0 and 1; got z=2"),
         ("fit pilot.csv -p a={bounds", "not a TOML value"),
         ("fit pilot.csv --keep rt", "Cannot read the filter"),
         ("fit pilot.csv --method bayes", "Choose from: mle, gsquare, hierarchical"),

@@ -1,9 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
 from numpy.testing import assert_allclose
 
 import ddmx
 from ddmx import DdmxError, compare
 from ddmx.experiments import run
+from ddmx.inference.estimators.registry import get_estimator
 
 MODELS = """
 [models.plain]
@@ -30,8 +33,11 @@ def test_analyses_of_point_fits(study_file, tmp_path, monkeypatch):
         + analysis("model_recovery", 'repeats = 2\ncriteria = ["aic"]'),
         head="seed = 4",
     )
+    monkeypatch.setattr(get_estimator("mle"), "fit", fit := Mock(wraps=get_estimator("mle").fit))
     outcome = run(path, tmp_path / "out", n_jobs=1)
     assert outcome.ok
+    # Two models; each in two folds; one in two repeats; each on two repeats of both.
+    assert fit.call_count == 2 + 4 + 2 + 8
     tables, fits = outcome.tables, outcome.study.fits("pilot")
     expected = compare.cross_validate(fits, "plain", folds=2, seed=4)
     assert_allclose(tables["cross_validation"]["delta_elpd"], expected["delta_elpd"])
@@ -47,10 +53,10 @@ def test_analyses_of_point_fits(study_file, tmp_path, monkeypatch):
     figures = {file.stem.split("-")[0] for file in (tmp_path / "out" / "figures").iterdir()}
     assert {"cross_validation", "parameter_recovery", "model_recovery"} <= figures
 
-    monkeypatch.delattr("ddmx.inference.fitted.model.fit_designs")
-    monkeypatch.delattr("ddmx.inference.estimators.point.fit_point")
+    fit.reset_mock()
     again = run(path, tmp_path / "out", n_jobs=1)
     assert again.ok
+    fit.assert_not_called()
     assert again.tables["model_recovery"].equals(tables["model_recovery"])
 
 

@@ -1,5 +1,6 @@
 import io
 import re
+from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -76,13 +77,36 @@ def test_a_figure_is_the_same_file_every_time():
     assert first == draw()
 
 
-def test_the_page_escapes_all_text_and_needs_no_other_file():
-    text = '"><b>'
-    table = Table(text, pd.DataFrame({text: [text]}), caption=text)
-    blocks = [Block(table), Block(Picture(text, text, b"<svg/>")), Block(Note(text))]
-    page = Report(text, text, {text: text}, [text], {text: [Section(text, blocks)]}).html().decode()
-    assert "<b>" not in page
-    assert page.count("&lt;b&gt;") == 17
-    assert all(
-        link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
-    )
+class Parsed(HTMLParser):
+    """The tags, attributes and pieces of text that a browser would find."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), [], set()
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.texts.add(data.strip())
+
+
+def test_the_page_shows_all_text_as_written_and_needs_no_other_file():
+    written = []
+
+    def text():
+        written.append(f'{len(written)}"><b>&amp;')
+        return written[-1]
+
+    table = Table(text(), pd.DataFrame({text(): [text()]}), caption=text())
+    folded, picture = Table(text(), pd.DataFrame({"x": [1]})), Picture(text(), text(), b"<svg/>")
+    blocks = [Block(table), Block(folded, folded=True), Block(picture), Block(Note(text()))]
+    report = Report(text(), text(), {text(): text()}, [text()], {text(): [Section(text(), blocks)]})
+    page = Parsed(report.html().decode())
+    assert "b" not in page.tags
+    assert set(written) <= page.texts
+    assert ("alt", picture.title) in page.attributes
+    links = [value for name, value in page.attributes if name in ("src", "href")]
+    assert {re.match(r"#|data:|", link)[0] for link in links} == {"#", "data:"}
