@@ -59,6 +59,20 @@ def test_aic_and_bic(fits):
     assert compare.information_criteria(fits)["delta_bic"].sel(model="bias") == 0
 
 
+def test_a_subject_without_trials_does_not_change_the_criteria(trials):
+    frame = ddmx.data.to_frame(trials)[["subject", "rt", "response", "stimulus", "prevresp"]]
+    spec = Spec("ddm", v_bias="~ prevresp", t0="shared")
+    with pytest.warns(FitWarning):
+        empty = ddmx.fit(frame.assign(prevresp=frame["prevresp"].where(frame["subject"] > 0)), spec)
+    table = compare.information_criteria(empty)
+    deviance = -2 * ddmx.fit(frame.query("subject > 0"), spec)["loglik"].sum().item()
+    penalty = 5 * np.log(SIZES[1:]).sum() + np.log(SIZES[1:].sum())
+    assert table["converged"].item()
+    assert_allclose(
+        [table["aic"][0], table["bic"][0]], [deviance + 22, deviance + penalty], atol=0.05
+    )
+
+
 def test_an_unconverged_model_is_flagged_and_is_not_the_best(fits):
     broken = edited(fits, "converged", ("bias", 1), False)
     table = compare.information_criteria(broken, models=["plain", "bias"])
@@ -117,6 +131,9 @@ def test_posterior_summaries(fits):
     )
     found = compare.group_contrast(sampled, "v_bias", "prevresp", "bias")
     assert_allclose([found[name] for name in ("mean", "p_below", "p_two_sided")], [40, 0.1, 0.2])
+    # The differences are -9.5, -8.5, …, 89.5.
+    spread = [found[name] for name in ("lower", "upper", "sd", "p_above")]
+    assert_allclose(spread, [-9.5 + 2.475, 89.5 - 2.475, np.sqrt(100 * 101 / 12), 0.9])
     with pytest.raises(DdmxError, match="no posterior"):
         compare.group_contrast(fits, "v_bias", "prevresp", "bias")
 

@@ -70,6 +70,12 @@ def test_small_blocks_give_arviz_answer_on_the_full_array(fits, model, monkeypat
     assert ours["n_flagged"] == (expected.pareto_k > expected.good_k).sum()
 
 
+def test_relative_efficiency_is_that_of_the_stored_draws(fits):
+    coefs = fits["models/plain/posterior"].to_dataset()[["coef"]]
+    expected = arviz_stats.ess(coefs, relative=True)["coef"].mean().item()
+    assert relative_efficiency(fits, "plain") == pytest.approx(expected, rel=0.01)
+
+
 def test_waic_and_differences_follow_their_definitions(fits):
     table, terms = compare.waic(fits, "plain"), {}
     for model in ("plain", "biased"):

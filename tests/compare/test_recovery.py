@@ -80,6 +80,19 @@ def test_slopes_shared_values_and_missing_levels(frame):
     assert_allclose(slope["true"][0], fits["models/ddm"]["coef"].sel(coefficient="v:pupil"))
     assert (abs(slope["estimate"] - slope["true"]) < slope["upper"] - slope["lower"]).all()
     assert np.isnan(result["correlation"].sel(quantity="t0"))
+    # A refit has as many trials as the fit, and so about its standard errors.
+    se = fits["models/ddm"]["coef_se"].sel(coefficient="v:pupil")
+    assert_allclose((slope["upper"] - slope["lower"]).mean("repeat"), 2 * 1.96 * se, rtol=0.12)
+
+
+def test_a_column_between_subjects_has_levels_but_no_shift(frame):
+    frame = frame[frame["subject"] <= 4].assign(
+        group=lambda f: np.where(f["subject"] > 2, "y", "x")
+    )
+    fits = ddmx.fit(frame, Spec("ddm", a=ddmx.Free("~ group", shared=True), p_outlier=0))
+    result = compare.parameter_recovery(fits, repeats=1)
+    assert result["n"].to_series().to_dict() == {"t0": 4, "a[group=x]": 1, "a[group=y]": 1, "v": 4}
+    assert_allclose(result["true"].sel(quantity="a[group=y]").max(), fits["a"][0, 3, 1])
 
 
 def test_unconverged_refits_are_counted(frame):

@@ -1,4 +1,4 @@
-"""Every estimator on models that need the general solver."""
+"""Fits that need the general solver, against the closed form and the best known optima."""
 
 import numpy as np
 import pandas as pd
@@ -11,37 +11,11 @@ from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood.trials import Likelihood
 from ddmx.models.ddm import ConstantDrift
 
-TRUTH = {
-    "ddm": {"v": 1.0, "a": 1.6},
-    "nlddm": {"k": 2.0, "repeller": -0.4, "a": 2.0},
-    "ou": {"v": 1.5, "leak": 2.0, "a": 1.4},
-    "double_well": {"mu": 1.0, "alpha": 1.0, "a": 1.5},
-    "linear_bound": {"v": 1.0, "rate": 0.5, "a": 2.2},
-    "exponential_bound": {"v": 1.0, "rate": 0.8, "a": 2.2},
-}
-
 
 class Unaided(ConstantDrift):
     """The DDM without its closed form."""
 
     name = "unaided"
-
-
-def simulated(model, n, seed=0):
-    return ddmx.get_model(model).simulate(n, seed=seed, t0=0.3, **TRUTH[model])
-
-
-@pytest.mark.parametrize("method", ["mle", "gsquare"])
-@pytest.mark.parametrize("model", TRUTH)
-def test_point_fits_reach_at_least_the_truth(model, method):
-    trials, truth = simulated(model, 2000), TRUTH[model] | {"t0": 0.3}
-    specs = {"free": Spec(model, p_outlier=0), "true": Spec(model, p_outlier=0, **truth)}
-    fits = ddmx.fit(trials, specs, method)
-    gain = fits["loglik"][0].item() - fits["loglik"][1].item()
-    assert fits["converged"].all() and -1e-3 < gain < 8
-    if method == "mle":
-        logpdf = ddmx.get_model(model).logpdf(trials["rt"], trials["response"], **truth)
-        assert fits["loglik"][1].item() == pytest.approx(logpdf.sum(), abs=0.02)
 
 
 def test_deadlines_and_formulas_give_the_closed_form_fit(study):

@@ -1,6 +1,7 @@
 import _thread
 import threading
 
+import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from ddmx import FitWarning, Free, Prior, Spec
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.hierarchical import nuts
 from ddmx.inference.estimators.hierarchical.approximation import approximate
+from ddmx.inference.estimators.hierarchical.diagnostics import Diagnostics, rhat_and_ess
 from ddmx.inference.estimators.hierarchical.modes import find_modes
 from ddmx.inference.estimators.hierarchical.posterior import log_posterior
 from ddmx.inference.estimators.hierarchical.transport import build_transport
@@ -92,7 +94,15 @@ def test_fast_outliers_converge_and_groups_are_recovered(study):
     frame = frame.assign(group=np.where(frame.subject >= 5, "drug", "control"))
     frame.loc[::1000, "rt"] = np.linspace(0.2, 0.299, 10)
     fits = sample(frame, Spec(v="~ group", v_bias="~ prevresp", p_outlier=0.002))
-    assert fits["converged"].all() and fits["rhat"] <= 1.01 and fits["ess"] >= 400
+    assert fits["converged"].all()
+    # ArviZ checks the stored draws, which are not the coordinates that were sampled and checked.
+    stored = fits["models/m/posterior"].to_dataset()[["v_group", "a_group", "t0_group", "group_sd"]]
+    rhat, ess = arviz_stats.rhat(stored), arviz_stats.ess(stored)
+    assert all((rhat[name] <= 1.01).all() and (ess[name] >= 400).all() for name in stored)
+    for statistic, expected in {"rhat": rhat, "ess": ess}.items():
+        reported = fits["models/m"][f"group_sd_{statistic}"].sel(varying=["a", "t0"])
+        np.testing.assert_allclose(reported, expected["group_sd"].sel(varying=["a", "t0"]), 1e-3)
+    assert fits["rhat"] >= rhat["a_group"] and fits["ess"] <= ess["a_group"]
     assert (abs(fits["v"].mean("condition")[0] - truth) < 0.15).all()
     assert fits["v"].isnull().sum() == 20
     means = fits["models/m/posterior"]["group_mean"].mean(("chain", "draw")).to_series()
@@ -115,6 +125,26 @@ def test_short_chains_are_not_passed_off_and_draws_do_not_depend_on_cores(study)
     with pytest.warns(FitWarning, match="ESS"):
         one, two = (sample(study(3, 100), Spec(), draws=40, n_jobs=n) for n in (1, 2))
     assert not one["converged"].any() and one.identical(two)
+
+
+def test_each_fault_of_the_chains_is_named():
+    good = np.random.default_rng(0).normal(size=(4, 1000, 1))
+    apart, drifting = (
+        good + np.arange(4)[:, None, None],
+        good[:1] + np.linspace(0, 3, 1000)[:, None],
+    )
+    sticky = np.repeat(good[:, :50], 20, axis=1)
+
+    def failure(location=good, spread=good, subject=good, divergences=0):
+        checks = map(rhat_and_ess, (location, spread, subject[..., None]))
+        return Diagnostics(*checks, divergences, 4000).failure
+
+    assert failure() == failure(divergences=40) == ""
+    assert failure(divergences=41).startswith("41 divergences")
+    for faulty in ({"location": apart}, {"spread": apart}, {"location": drifting}):
+        assert failure(**faulty).startswith("group R-hat")
+    assert failure(subject=apart).startswith("a subject's R-hat")
+    assert failure(subject=sticky).startswith("ESS")
 
 
 def test_an_interrupt_is_raised_not_returned():

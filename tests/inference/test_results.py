@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import ddmx
 from ddmx import Spec
+from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.gathering import combine
 from ddmx.inference.results.tree import detail, trials_of
 
@@ -74,13 +75,30 @@ def test_combining_equals_fitting_together(study):
         combine([apart[0], ddmx.fit(frame[1:])])
 
 
-def test_pointwise_loglik_sums_to_the_objective(study):
-    frame = study(2, 200)
+def test_pointwise_loglik_is_the_models_density_with_lapses(study):
+    frame = study(2, 200, v=lambda f: 1.2 + 0.5 * f.pupil)
     frame.loc[0, "rt"] = 0.05
     fits = ddmx.fit(frame, Spec(v="~ pupil", p_outlier=0.05))
+    v, a, t0 = (fits[name].values[0, frame.subject, 0] for name in ("v", "a", "t0"))
+    slope = detail(fits)["coef"].sel(coefficient="v:pupil").values[frame.subject]
+    v = v + slope * (frame.pupil - frame.groupby("subject").pupil.transform("mean"))
+    density = MODEL.pdf(frame.rt, frame.response, v=v * frame.stimulus, a=a, t0=t0)
+    expected = np.log(0.95 * np.asarray(density) + 0.005).reshape(2, 200)
     pointwise = ddmx.pointwise_loglik(fits)
     assert pointwise[0, 0] == pytest.approx(np.log(0.005))
-    np.testing.assert_allclose(pointwise.sum("trial"), fits["loglik"][0])
+    np.testing.assert_allclose(pointwise, expected, atol=1e-7)
+    np.testing.assert_allclose(fits["loglik"][0], expected.sum(axis=1))
+
+
+@pytest.mark.parametrize("method", ["mle", "gsquare"])
+def test_selected_subjects_compare_with_a_fit_of_them_alone(study, method):
+    frame = study(3, 200)
+    fits = ddmx.fit(frame, {"plain": Spec(), "level": Spec(v="~ level")}, method)
+    part = FittedModel.of(fits, "plain").select([0, 2])
+    alone = ddmx.fit(frame.query("subject != 1"), {"alone": Spec()}, method, bin_by="level")
+    table = ddmx.compare.information_criteria([part, alone])
+    assert table["model"].values.tolist() == ["plain", "alone"]
+    np.testing.assert_allclose(table["delta_bic"], 0, atol=0.01)
 
 
 def test_predictions_match_the_model(fits):
