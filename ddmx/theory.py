@@ -1,6 +1,7 @@
 """A model's dynamics: potential, fixed points, trajectories, and the nl-DDM's mean drift.
 
-Parameters are given as to ``model.pdf``, except that ``t0`` is not needed.
+Parameters are given as to ``model.pdf``, except that ``t0`` is not needed. Every model
+must be a `Diffusion`.
 """
 
 import math
@@ -21,20 +22,28 @@ from ddmx.models.distribution import resolve
 _DEFINITIONS = ("uniform", "equation4")
 
 
-def _setting(model: str | Diffusion, parameters: Mapping[str, ArrayLike]) -> tuple[Diffusion, Any]:
-    model = model if isinstance(model, Diffusion) else get_model(model)
-    values = resolve(model, {"t0": np.divide(parameters.get("st0", 0), 2), **parameters})
+def diffusion_at(
+    model: str | Diffusion, parameters: Mapping[str, ArrayLike]
+) -> tuple[Diffusion, Any]:
+    """Return a diffusion model and its checked parameters, as its methods take them."""
+    found = get_model(model) if isinstance(model, str) else model
+    if not isinstance(found, Diffusion):
+        raise DdmxError(
+            f"Model {getattr(found, 'name', found)!r} has no single state that drifts between two "
+            "bounds. Give an instance of ddmx.Diffusion or the name of one, such as 'ddm'."
+        )
+    values = resolve(found, {"t0": np.divide(parameters.get("st0", 0), 2), **parameters})
     for name, value in values.items():
         if value.ndim:
             raise DdmxError(f"Parameter {name} must be one number here; got shape {value.shape}.")
-    return model, SimpleNamespace(**values)
+    return found, SimpleNamespace(**values)
 
 
-def _bounds(model: Diffusion, p: Any, t: float) -> tuple[float, float]:
+def bounds(model: Diffusion, p: Any, t: ArrayLike) -> tuple[Floats, Floats]:
+    """Return the lower and the upper bound, in the shape of ``t``."""
     time = np.asarray(t, dtype=float)
-    return np.asarray(model.lower_bound(time, p)).item(), np.asarray(
-        model.upper_bound(time, p)
-    ).item()
+    lower, upper, _ = np.broadcast_arrays(model.lower_bound(time, p), model.upper_bound(time, p), t)
+    return lower.reshape(time.shape).astype(float), upper.reshape(time.shape).astype(float)
 
 
 def _drift(model: Diffusion, p: Any, t: float) -> Callable[[Any], Floats]:
@@ -51,8 +60,8 @@ def potential(
     """
     from scipy.integrate import quad_vec
 
-    model, p = _setting(model, parameters)
-    states = np.linspace(*_bounds(model, p, t), 201) if x is None else np.ravel(x).astype(float)
+    model, p = diffusion_at(model, parameters)
+    states = np.linspace(*bounds(model, p, t), 201) if x is None else np.ravel(x).astype(float)
     drift = _drift(model, p, t)
     values, _ = quad_vec(lambda share: -states * drift(share * states), 0, 1, epsabs=1e-12)
     return xr.DataArray(values, {"x": states}, name="potential")
@@ -67,9 +76,10 @@ def fixed_points(model: str | Diffusion, t: float = 0.0, **parameters: ArrayLike
     """
     from scipy.optimize import brentq
 
-    model, p = _setting(model, parameters)
-    grid, drift = np.linspace(*_bounds(model, p, t), 4001), _drift(model, p, t)
+    model, p = diffusion_at(model, parameters)
+    grid, drift = np.linspace(*bounds(model, p, t), 4001), _drift(model, p, t)
     values = drift(grid)
+    # A drift within rounding of zero counts as zero.
     signs = np.where(np.abs(values) > 1e-13 * np.abs(values).max(), np.sign(values), 0)
     if ((signs[1:] == 0) & (signs[:-1] == 0)).sum() > 4:
         raise DdmxError("The drift vanishes over a whole range, so no fixed point is isolated.")
@@ -136,7 +146,7 @@ def mean_drift(
 
 
 def _starts(model: Diffusion, p: Any, starts: int | ArrayLike, rng: np.random.Generator) -> Floats:
-    lower, upper = _bounds(model, p, 0.0)
+    lower, upper = bounds(model, p, 0.0)
     if isinstance(starts, int | np.integer):
         if starts < 1:
             raise DdmxError(f"starts must be a positive count or a list of states; got {starts}.")
@@ -181,15 +191,19 @@ def trajectories(
     """
     if not 0 < dt <= duration < math.inf:
         raise DdmxError(f"Trajectories need 0 < dt ≤ duration; got {dt=} and {duration=}.")
-    (model, p), rng = _setting(model, parameters), np.random.default_rng(seed)
+    (model, p), rng = diffusion_at(model, parameters), np.random.default_rng(seed)
     x, steps = _starts(model, p, starts, rng), round(duration / dt)
     check_limit("bytes in one array", 8 * x.size * (steps + 1), "Use fewer paths or a longer dt.")
-    times = np.linspace(0, steps * dt, steps + 1)
-    lower, upper = (
-        np.add(f(times, p), np.zeros_like(times)) for f in (model.lower_bound, model.upper_bound)
-    )
-    paths, ends = np.full((x.size, steps + 1), np.nan), np.full((2, x.size), np.nan)
-    live = np.arange(x.size)
+    return integrate(model, p, x, np.linspace(0, steps * dt, steps + 1), rng if noisy else None)
+
+
+def integrate(
+    model: Diffusion, p: Any, x: Floats, times: Floats, rng: np.random.Generator | None
+) -> xr.Dataset:
+    """Return `trajectories` from the states ``x`` at even times; noiseless without ``rng``."""
+    lower, upper = bounds(model, p, times)
+    paths, ends = np.full((x.size, times.size), np.nan), np.full((2, x.size), np.nan)
+    live, dt = np.arange(x.size), times[1]
     for i, t in enumerate(times):
         paths[live, i] = np.clip(x, lower[i], upper[i])
         over = (x <= lower[i]) | (x >= upper[i])
@@ -198,7 +212,8 @@ def trajectories(
         x, live = x[~over], live[~over]
         if not live.size:
             break
-        kick = np.multiply(model.diffusion(x, t, p), rng.normal(0, math.sqrt(dt) * noisy, x.size))
+        noise = rng.normal(0, math.sqrt(dt), x.size) if rng else 0.0
+        kick = np.multiply(model.diffusion(x, t, p), noise)
         slope = _drift(model, p, t)(x)
         guess = np.clip(x + slope * dt + kick, lower[i], upper[i])
         x = x + (slope + _drift(model, p, t + dt)(guess)) * dt / 2 + kick

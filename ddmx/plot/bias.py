@@ -33,7 +33,7 @@ def conditional_bias(
     legend
         Whether to add the legend, which goes below the whole figure.
     """
-    figure, ax = style.canvas(ax, size=(4.6, 3.6))
+    figure, ax = style.canvas(ax, "RT quantile", _LABEL, size=(4.6, 3.6))
     models, at = models or {}, (observed["q_low"] + observed["q_high"]) / 2
     ax.axhline(0.5, color=style.FAINT, lw=0.6)
     chance = ax.axhline(float(observed["chance"]), color=style.GREY, lw=0.8, ls=style.dashes(2))
@@ -44,7 +44,6 @@ def conditional_bias(
     error = _Z95 * observed["sem"]
     data = ax.errorbar(at, observed["mean"], error, fmt="o", color=style.INK, ms=4, lw=1, zorder=3)
     ax.set_xticks(np.union1d(observed["q_low"], observed["q_high"]))
-    style.describe(ax, "RT quantile", _LABEL)
     if legend:
         labels = ["Observed", "Chance level of observed", *models]
         style.legend(figure, [data[0], chance, *handles], labels)
@@ -65,15 +64,13 @@ def bias_summary(
     """
     if which not in ("fast", "slow"):
         raise unknown("summary", which, ("fast", "slow"))
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, _LABEL)
     widths = [float(curve[f"{which}_mean"]) - 0.5 for curve in models.values()]
     ax.barh(1 + np.arange(len(models)), widths, 0.7, left=0.5, color=colours)
     mean, error = float(observed[f"{which}_mean"]), _Z95 * float(observed[f"{which}_sem"])
     ax.errorbar(mean, 0, xerr=error, fmt="o", color=style.INK, ms=5, lw=1.2)
     ax.axvline(0.5, color=style.INK, lw=0.6)
     ax.axvline(float(observed["chance"]), color=style.GREY, lw=0.8, ls=style.dashes(2))
-    ax.set_yticks(range(len(models) + 1), [style.literal(n, 18) for n in ("Observed", *models)])
-    ax.set_ylim(len(models) + 0.6, -0.6)
+    style.name_rows(ax, ["Observed", *models], 18, above=0.6, below=0.6)
     ax.locator_params(axis="x", nbins=4)
-    style.describe(ax, _LABEL)
     return figure

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ddmx.errors import DdmxError, unknown
 from ddmx.plot import style
+from ddmx.plot.inputs import series
 
 
 def criteria_bars(
@@ -33,7 +34,7 @@ def criteria_bars(
     if criterion not in (None, *known):
         raise unknown("criterion", criterion, known)
     criterion = criterion or known[0]
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, f"Δ{criterion.upper()} (lower is better)")
     delta = table[f"delta_{criterion}"].to_numpy()
     at, best = np.arange(len(delta)), delta == np.fmin.reduce(delta)
     bars = ax.barh(at, delta, 0.7, color=colours, edgecolor=style.INK, lw=1.2 * best)
@@ -45,7 +46,6 @@ def criteria_bars(
     ax.use_sticky_edges = False
     ax.margins(x=0.3)
     ax.locator_params(axis="x", nbins=4)
-    style.describe(ax, f"Δ{criterion.upper()} (lower is better)")
     return figure
 
 
@@ -70,33 +70,28 @@ def scatter(
     origin
         Where two reference lines cross.
     """
-    figure, ax = style.canvas(ax)
-    style.describe(ax, x.name, y.name)
-    x, y = xr.broadcast(*xr.align(x, y))
-    others = [dim for dim in x.dims if dim != "subject"]
-    if len(others) > 1 or "subject" not in x.dims:
-        raise DdmxError(f"Expected arrays on subject and at most one more dimension; got {x.dims}.")
+    figure, ax = style.canvas(ax, x.name, y.name)
+    (labels, xs), (_, ys) = (series(one, "subject") for one in xr.broadcast(*xr.align(x, y)))
     if origin is not None:
         ax.axvline(origin[0], color=style.FAINT, lw=0.6, zorder=0)
         ax.axhline(origin[1], color=style.FAINT, lw=0.6, zorder=0)
-    series = np.stack([np.atleast_2d(a.transpose(*others, "subject")) for a in (x, y)], axis=1)
     handles = []
-    for index, points in enumerate(series):
+    for index, points in enumerate(np.stack([xs, ys], axis=1)):
         points = points[:, np.isfinite(points).all(axis=0)]
-        ink = style.colour(index) if others else colour
+        ink = style.colour(index) if labels else colour
         handles += ax.plot(*points, style.marker(index), color=ink, ms=4.5, mec="white", mew=0.4)
         if line and np.unique(points[0]).size > 1:
             ends = points[0].min(), points[0].max()
             fitted = np.polynomial.Polynomial.fit(points[0], points[1], 1)
-            ax.plot(ends, fitted(np.array(ends)), color=ink if others else style.INK, lw=1)
-        if not others and points.shape[1] > 1:
+            ax.plot(ends, fitted(np.array(ends)), color=ink if labels else style.INK, lw=1)
+        if not labels and points.shape[1] > 1:
             x_sem, y_sem = points.std(axis=1, ddof=1) / np.sqrt(points.shape[1])
             x_mean, y_mean = points.mean(axis=1)
             ax.errorbar(x_mean, y_mean, yerr=y_sem, xerr=x_sem, color=style.INK, lw=1.8)
     ax.locator_params(nbins=5)
-    if others:
+    if labels:
         tight = {"handletextpad": 0, "labelspacing": 0.2, "borderaxespad": 0}
-        style.legend(ax, handles, x[others[0]].values, loc="best", **tight)
+        style.legend(ax, handles, labels, loc="best", **tight)
     return figure
 
 
@@ -119,17 +114,16 @@ def forest(
     r = correlations["r"]
     if r.ndim != 1:
         raise DdmxError(f"Expected correlations along one dimension; got {r.dims}.")
-    figure, ax = style.canvas(ax)
-    at, labels = np.arange(r.size), [style.literal(name, 26) for name in r[r.dims[0]].values]
+    figure, ax = style.canvas(ax, "Correlation, with 95% interval")
+    at, labels = np.arange(r.size), list(r[r.dims[0]].values)
     ax.axvline(0, color=style.INK, lw=0.6)
     ax.hlines(at, correlations["lower"], correlations["upper"], color=colour, lw=1.5)
     ax.plot(r, at, "s", color=colour, ms=6)
     if mean:
         ax.plot(r.mean(), r.size, "D", color=style.INK, ms=6)
         labels.append("Mean")
-    ax.set_yticks(range(len(labels)), labels)
-    ax.set(xlim=(-1, 1), ylim=(len(labels) - 0.5, -0.5), xticks=(-1, -0.5, 0, 0.5, 1))
-    style.describe(ax, "Correlation, with 95% interval")
+    style.name_rows(ax, labels, 26)
+    ax.set(xlim=(-1, 1), xticks=(-1, -0.5, 0, 0.5, 1))
     return figure
 
 
@@ -140,13 +134,10 @@ def strip(
 
     ``values`` lies on ``subject``, and on at most one more dimension, whose labels name the rows.
     """
-    others = [dim for dim in values.dims if dim != "subject"]
-    if len(others) > 1 or "subject" not in values.dims:
-        raise DdmxError(f"Expected values on subject and one more dimension; got {values.dims}.")
-    figure, ax = style.canvas(ax)
+    labels, rows = series(values, "subject")
+    figure, ax = style.canvas(ax, values.name)
     if reference is not None:
         ax.axvline(reference, color=style.FAINT, lw=0.8)
-    rows = np.atleast_2d(values.transpose(*others, "subject"))
     for at, row in enumerate(rows):
         row = np.sort(row[np.isfinite(row)])
         # Neighbours in rank alternate between three heights, so that close values stay visible.
@@ -154,8 +145,5 @@ def strip(
         ax.plot(row, heights, "o", color=style.GREY, ms=4.5, mec="white", mew=0.4)
         if row.size:
             ax.plot(row.mean(), at - 0.33, "v", color=style.BLUE, ms=7)
-    labels = values[others[0]].values if others else [""]
-    ax.set_yticks(range(len(rows)), [style.literal(name, 26) for name in labels])
-    ax.set_ylim(len(rows) - 0.6, -0.6)
-    style.describe(ax, values.name)
+    style.name_rows(ax, labels or [""], 26, above=0.6, below=0.4)
     return figure

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.plot import style
+from ddmx.plot.inputs import require
 
 Curves = xr.DataArray | Mapping[Any, xr.DataArray]
 
@@ -55,17 +57,18 @@ def trajectories(paths: xr.Dataset, *, ax: Axes | None = None) -> Figure:
 
     Paths that reach none are grey.
     """
-    if not {"x", "lower", "upper", "response"} <= set(paths.data_vars):
-        raise DdmxError("Expected the result of ddmx.theory.trajectories.")
-    figure, ax = style.canvas(ax)
+    require(paths, "theory.trajectories", "x", "lower", "upper", "response")
+    figure, ax = style.canvas(ax, "Decision time (s)", "Decision variable")
     time, response = paths["time"].to_numpy(), paths["response"].to_numpy()
     lines = np.stack(np.broadcast_arrays(time, paths["x"].to_numpy()), axis=2)
     inks = np.select([response > 0, response < 0], [style.BLUE, style.VERMILION], style.GREY)
     ax.add_collection(LineCollection(list(lines), colors=inks.tolist(), lw=0.8))
-    for name in ("lower", "upper"):
-        bound = paths[name].where(paths["lower"] <= paths["upper"])
-        ax.plot(time, bound, color=style.INK, lw=1, ls=style.dashes(1))
+    ax.plot(time, open_bounds(paths).T, color=style.INK, lw=1, ls=style.dashes(1))
     ax.margins(x=0)
     ax.locator_params(nbins=5)
-    style.describe(ax, "Decision time (s)", "Decision variable")
     return figure
+
+
+def open_bounds(paths: xr.Dataset) -> Floats:
+    """Return the lower and the upper bound of trajectories over time, NaN once they have met."""
+    return np.where(paths["lower"] <= paths["upper"], [paths["lower"], paths["upper"]], np.nan)

@@ -21,7 +21,7 @@ from ddmx.data.levels import levels_of
 from ddmx.errors import DdmxError
 from ddmx.plot import style
 
-FEWEST_FOR_QUANTILES = 5
+FEWEST_FOR_QUANTILES = 5  # A judgement: one trial for each of the default quantiles.
 _SIGNS = {-1: style.BLUE, 0: style.GREY, 1: style.VERMILION}
 
 
@@ -44,7 +44,7 @@ def rt_distributions(
         The columns whose combinations get a colour each. By default the sign of the stimulus.
     """
     require_two_responses(trials, "A plot of RT distributions")
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, "Response time (s)", "Density (lower | upper)")
     columns, edges = _columns(by, trials, predicted), _edges(trials)
     observed = pool(trials, columns, edges=edges, sign=by is None)
     colours = {name: style.colour(i) for i, name in enumerate(observed["condition"].to_numpy())}
@@ -63,7 +63,6 @@ def rt_distributions(
     ax.axhline(0, color=style.INK, lw=0.6)
     ax.set_xlim(edges[0], edges[-1])
     ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):.3g}"))
-    style.describe(ax, "Response time (s)", "Density (lower | upper)")
     if columns:
         handles = [Patch(color=colour, alpha=0.6, lw=0) for colour in colours.values()]
         style.legend(ax, handles, colours, loc="upper right", handlelength=1, borderaxespad=0)
@@ -119,11 +118,10 @@ def psychometric(
     the result of `ddmx.simulate`, or of `ddmx.predict` split by these columns.
     """
     require_two_responses(trials, "A psychometric curve")
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, x, "P(upper response)")
     ax.axhline(0.5, color=style.FAINT, lw=0.6)
     _curves(ax, trials, predicted, x, by, "upper")
     ax.set_ylim(-0.03, 1.03)
-    style.describe(ax, x, "P(upper response)")
     return figure
 
 
@@ -136,9 +134,8 @@ def chronometric(
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the mean RT at each level of ``x``. The arguments are those of `psychometric`."""
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, x, "Mean RT (s)")
     _curves(ax, trials, predicted, x, by, "rt")
-    style.describe(ax, x, "Mean RT (s)")
     return figure
 
 
@@ -146,9 +143,8 @@ def _columns(
     by: Sequence[str] | str | None, trials: xr.Dataset, predicted: xr.Dataset | None
 ) -> list[str]:
     if by is None:
-        return ["stimulus"] * (
-            "stimulus" in trials and (predicted is None or "stimulus" in predicted)
-        )
+        known = "stimulus" in trials and (predicted is None or "stimulus" in predicted)
+        return ["stimulus"] if known else []
     return [by] if isinstance(by, str) else list(by)
 
 
@@ -178,10 +174,8 @@ def _curves(
     levels = _in_order(pools, by) if by else [0]
     handles: dict[object, Line2D] = {}
     for pooled in pools:
-        if y == "rt":
-            values = (pooled["mean_rt"] * pooled["probability"]).sum("response").to_numpy()
-        else:
-            values = pooled["probability"].sel(response=1).to_numpy()
+        measured = pooled["mean_rt"] if y == "rt" else pooled["response"] == 1
+        values = (measured * pooled["probability"]).sum("response").to_numpy()
         at = np.asarray(labelled(pooled, x))
         at = _names(at) if factor else at
         series = np.asarray(labelled(pooled, by)) if by else np.zeros(len(at))

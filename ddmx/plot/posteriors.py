@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
 from ddmx.arrays import Floats
-from ddmx.errors import DdmxError
 from ddmx.plot import style
+from ddmx.plot.inputs import series
 
-_SAMPLE = ("chain", "draw")
-_MOST_POINTS = 250
+_MOST_POINTS = 250  # A judgement: about as many as a small panel can show.
 
 
 def posterior(
@@ -32,9 +31,9 @@ def posterior(
     reference
         A value to mark, such as 0 for a difference.
     """
-    figure, ax = style.canvas(ax)
-    series, handles = _series(draws), []
-    for index, values in enumerate(series.values()):
+    figure, ax = style.canvas(ax, draws.name)
+    (labels, curves), handles = series(draws, "chain", "draw"), []
+    for index, values in enumerate(curves):
         colour, (x, density) = colours[index % len(colours)], _density(values.ravel())
         low, high = np.quantile(values, (0.025, 0.975))
         inside = (x >= low) & (x <= high)
@@ -42,15 +41,14 @@ def posterior(
         handles += ax.plot(x, density, color=colour, lw=1.2, ls=style.dashes(index))
     if reference is not None:
         ax.axvline(reference, color=style.INK, lw=0.6)
-    legend_rows = min(len(series), 8) * (len(series) > 1)
+    legend_rows = min(len(labels), 8) * (len(labels) > 1)
     ax.set_ylim(0, ax.get_ylim()[1] * (1.1 + 0.18 * legend_rows))
     ax.set_yticks([])
     ax.locator_params(axis="x", nbins=5)
     ax.spines["left"].set_visible(False)
-    style.describe(ax, draws.name)
-    if len(series) > 1:
+    if len(labels) > 1:
         style.legend(
-            ax, handles, series, loc="upper left", ncols=1 + len(series) // 9, labelspacing=0.2
+            ax, handles, labels, loc="upper left", ncols=1 + len(labels) // 9, labelspacing=0.2
         )
     return figure
 
@@ -60,31 +58,21 @@ def trace(draws: xr.DataArray, *, ax: Axes | None = None) -> Figure:
 
     ``draws`` is as in `posterior`.
     """
-    figure, ax = style.canvas(ax)
+    figure, ax = style.canvas(ax, "Draw", draws.name)
     step = -(-draws.sizes.get("draw", 1) // _MOST_POINTS)
-    for values in _series(draws).values():
+    for values in series(draws, "chain", "draw")[1]:
         for chain, row in enumerate(values):
             at = np.arange(0, len(row), step)
             ax.plot(at, row[at], color=style.colour(chain), lw=0.5, alpha=0.7)
     ax.margins(x=0)
-    style.describe(ax, "Draw", draws.name)
     return figure
 
 
-def _series(draws: xr.DataArray) -> dict[object, Floats]:
-    """Return draws by (chain, draw) for each label of the remaining dimension."""
-    others = [dim for dim in draws.dims if dim not in _SAMPLE]
-    if len(others) > 1 or draws.ndim != len(others) + 2:
-        raise DdmxError(
-            f"Expected draws on chain, draw and at most one more dimension; got {draws.dims}. "
-            "Select one with .sel()."
-        )
-    values = draws.transpose(*others, *_SAMPLE).to_numpy()
-    return dict(zip(draws[others[0]].values, values, strict=True)) if others else {"": values}
-
-
 def _density(values: Floats) -> tuple[Floats, Floats]:
-    """Return a binned Gaussian kernel estimate, reflected so that it keeps to the draws' range."""
+    """Return a binned Gaussian kernel estimate, reflected so that it keeps to the draws' range.
+
+    Its width is the normal reference rule's.
+    """
     density, edges = np.histogram(values, 120, density=True)
     width = 1.06 * values.std() * values.size**-0.2 / (edges[1] - edges[0])
     return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(density, max(width, 0.1))

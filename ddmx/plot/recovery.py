@@ -7,8 +7,10 @@ from matplotlib.figure import Figure
 
 from ddmx.errors import DdmxError, unknown
 from ddmx.plot import style
+from ddmx.plot.inputs import require
+from ddmx.plot.matrices import tiles
 
-_MOST_POINTS = 1000
+_MOST_POINTS = 1000  # A judgement: more only hide one another.
 
 
 def parameter_recovery(
@@ -37,7 +39,7 @@ def parameter_recovery(
 
 
 def _agreement(one: xr.Dataset, ax: Axes | None) -> Figure:
-    figure, ax = style.canvas(ax, (3.0, 3.0))
+    figure, ax = style.canvas(ax, "True", "Estimated", size=(3.0, 3.0))
     true, estimate, good = (one[name].values.ravel() for name in ("true", "estimate", "converged"))
     shown = np.flatnonzero(np.isfinite(true + estimate))[:_MOST_POINTS]
     true, estimate, good = true[shown], estimate[shown], good[shown]
@@ -49,7 +51,6 @@ def _agreement(one: xr.Dataset, ax: Axes | None) -> Figure:
     ax.locator_params(nbins=4)
     facts = {"r = {:.2f}": one["correlation"].item(), "{:.0%} covered": one["coverage"].item()}
     summary = ", ".join(text.format(value) for text, value in facts.items() if np.isfinite(value))
-    style.describe(ax, "True", "Estimated")
     ax.set_title(f"{style.literal(one['quantity'].item(), 26)}\n{summary}", fontsize=style.SMALL)
     return figure
 
@@ -101,25 +102,17 @@ def confusion_matrix(
     if undecided.any():
         shares, columns = np.c_[shares, undecided], [*columns, "Not converged"]
 
-    figure, ax = style.canvas(ax, _confusion_size(recovery))
-    ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", lw=1)
-    for (row, column), share in np.ndenumerate(shares):
-        ink = "white" if share > 0.55 else style.INK
-        where = {"x": column + 0.5, "y": row + 0.5, "ha": "center", "va": "center"}
-        ax.text(s=f"{share:.0%}", color=ink, fontsize=style.SMALL, **where)  # type: ignore[arg-type]
-    ax.set_xticks(np.arange(len(columns)) + 0.5, [style.literal(text, 13) for text in columns])
+    figure, ax = style.canvas(ax, size=_confusion_size(recovery))
+    texts = [[f"{share:.0%}" for share in row] for row in shares]
     rows = [style.literal(text, 14) for text in one["generating"].values]
-    ax.set_yticks(np.arange(len(rows)) + 0.5, rows)
-    ax.yaxis.set_inverted(True)
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
+    columns = [style.literal(text, 13) for text in columns]
+    tiles(ax, shares, texts, rows, columns, dark=0.55, cmap="Blues", vmin=0)
     style.describe(ax, "Selected", "Simulated from", f"{name}, by {level}")
     return figure
 
 
 def _criteria(recovery: xr.Dataset) -> list[str]:
-    if "by_group" not in recovery:
-        raise DdmxError("Expected the result of ddmx.compare.model_recovery.")
+    require(recovery, "compare.model_recovery", "by_group")
     return recovery["criterion"].values.tolist()
 
 
@@ -135,17 +128,15 @@ def elpd_differences(table: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     ``table`` is the result of `ddmx.compare.loo`, `waic` or `cross_validate`. A model whose score
     is not reliable has an open marker.
     """
-    if "delta_elpd" not in table:
-        raise DdmxError("Expected the result of ddmx.compare.loo, waic or cross_validate.")
+    require(table, "compare.loo, waic or cross_validate", "delta_elpd")
     delta, se, good = (table[name].values for name in ("delta_elpd", "delta_se", "reliable"))
-    figure, ax = style.canvas(ax, (4.2, 1.1 + 0.35 * len(delta)))
+    figure, ax = style.canvas(ax, size=(4.2, 1.1 + 0.35 * len(delta)))
     at, delta = np.arange(len(delta)), np.where(np.isfinite(delta), delta, np.nan)
     ax.axvline(0, color=style.FAINT, lw=0.8)
     ax.errorbar(delta, at, xerr=2 * se, fmt="none", color=style.BLUE, lw=1.2)
     for shown, face in ((good, style.BLUE), (~good, "white")):
         ax.plot(delta[shown], at[shown], "o", ms=5, color=style.BLUE, mfc=face)
-    ax.set_yticks(at, [style.literal(name, 18) for name in table["model"].values])
-    ax.set_ylim(len(delta) - 0.5, -0.5)
+    style.name_rows(ax, table["model"].values, 18)
     ax.locator_params(axis="x", nbins=5)
     style.describe(ax, "Δelpd ± 2 SE (higher is better)")
     return figure

@@ -1,21 +1,22 @@
 """Pictures of what a model does at given parameters, and of how a fit is structured."""
 
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
 from ddmx.arrays import Floats
-from ddmx.models import Diffusion, get_model
-from ddmx.models.distribution import resolve
+from ddmx.models import Diffusion
 from ddmx.plot import style
+from ddmx.plot.dynamics import open_bounds
+from ddmx.theory import bounds, diffusion_at, integrate
 
-_STEPS = 400
+_STEPS = 400  # A judgement: about one for each pixel of a figure's width.
 
 
 def schematic(
@@ -27,7 +28,7 @@ def schematic(
     colour: str = style.BLUE,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw a model's bounds, its noiseless path, and its decision-time densities at each bound.
+    """Draw a diffusion's bounds, its noiseless path, and its decision-time densities.
 
     Parameters
     ----------
@@ -38,65 +39,47 @@ def schematic(
     seed
         The seed of one noisy example path, or None for no such path.
     """
-    figure, ax = style.canvas(ax)
-    sources = [*([reference] if reference else []), (model, parameters)]
-    sketches = [_Sketch(*source) for source in sources]
-    times = np.linspace(0, max(sketch.horizon() for sketch in sketches), _STEPS + 1)
-    bounds = [sketch.bounds(times) for sketch in sketches]
-    densities = [sketch.densities(times) for sketch in sketches]
-    floors = np.array([[np.nanmin(bounds)], [np.nanmax(bounds)]])
+    figure, ax = style.canvas(ax, "Decision time (s)", "Decision variable")
+    settings = _settings(model, parameters, reference)
+    times = np.linspace(0, max(_horizon(*setting) for setting in settings), _STEPS + 1)
+    paths = [_path(*setting, times, None) for setting in settings]
+    limits = [open_bounds(path) for path in paths]
+    densities = [found.pdf(times, [[-1], [1]], **vars(p)) for found, p in settings]
+    floors = np.array([[np.nanmin(limits)], [np.nanmax(limits)]])
     scale = np.array([[-0.6], [0.6]]) * np.ptp(floors) / np.max(densities)
     if seed is not None:
-        ax.plot(times, sketches[-1].path(times, seed), color=style.GREY, lw=0.6, alpha=0.7)
-    inks = [style.INK, colour][-len(sketches) :]
-    for sketch, bound, density, ink in zip(sketches, bounds, densities, inks, strict=True):
+        example = _path(*settings[-1], times, np.random.default_rng(seed))
+        ax.plot(times, example["x"][0], color=style.GREY, lw=0.6, alpha=0.7)
+    inks = [style.INK, colour][-len(settings) :]
+    for path, bound, density, ink in zip(paths, limits, densities, inks, strict=True):
         ax.plot(times, bound.T, color=ink, lw=1, ls=style.dashes(1))
-        ax.plot(times, sketch.path(times), color=ink, lw=1.5)
+        ax.plot(times, path["x"][0], color=ink, lw=1.5)
         ax.plot(times, (floors + scale * density).T, color=ink, lw=1.2)
     for floor, heights in zip(floors, floors + scale * densities[-1], strict=True):
         ax.fill_between(times[::2], floor, heights[::2], color=colour, alpha=0.15, lw=0)
-    ax.set_yticks([bounds[-1][0, 0], 0, bounds[-1][1, 0]], ["lower", "0", "upper"])
+    ax.set_yticks([limits[-1][0, 0], 0, limits[-1][1, 0]], ["lower", "0", "upper"])
     ax.margins(x=0)
-    style.describe(ax, "Decision time (s)", "Decision variable")
     return figure
 
 
-class _Sketch:
-    """A model at one set of values."""
+def _settings(
+    model: str | Diffusion, parameters: Mapping[str, float], reference: Any
+) -> list[tuple[Diffusion, Any]]:
+    """Return the reference, if any, and the model, each with all its values in decision time."""
+    sources = [*([reference] if reference else []), (model, parameters)]
+    return [diffusion_at(name, {**given, "t0": 0, "st0": 0}) for name, given in sources]
 
-    def __init__(self, model: str | Diffusion, parameters: Mapping[str, float]) -> None:
-        self.model = get_model(model) if isinstance(model, str) else model
-        self.values = resolve(self.model, {**parameters, "t0": 0, "st0": 0})
-        self.p = SimpleNamespace(**self.values)
 
-    def horizon(self) -> float:
-        """Return the time by which nearly all decisions are made."""
-        rt = self.model.simulate(2000, 0, **self.values)["rt"].to_numpy()
-        return float(np.quantile(rt[np.isfinite(rt)], 0.98)) if np.isfinite(rt).any() else 1.0
+def _path(model: Diffusion, p: Any, times: Floats, rng: np.random.Generator | None) -> xr.Dataset:
+    """Return one path from the middle of the start range."""
+    lower, upper = bounds(model, p, times[:1])
+    return integrate(model, p, lower + p.z * (upper - lower), times, rng)
 
-    def bounds(self, times: Floats) -> Floats:
-        """Return the lower and the upper bound, NaN once they have met."""
-        both = self.model.lower_bound(times, self.p), self.model.upper_bound(times, self.p)
-        lower, upper, _ = np.broadcast_arrays(*both, times)
-        return np.where(lower <= upper, [lower, upper], np.nan)
 
-    def densities(self, times: Floats) -> Floats:
-        return self.model.pdf(times, [[-1], [1]], **self.values)
-
-    def path(self, times: Floats, seed: int | None = None) -> Floats:
-        """Return an Euler path, NaN after it reaches a bound and noiseless without a seed."""
-        step, (lower, upper) = times[1], self.bounds(times)
-        kicks = np.random.default_rng(seed).normal(0, np.sqrt(step) * (seed is not None), _STEPS)
-        path = np.full(len(times), np.nan)
-        path[0] = lower[0] + self.p.z * (upper[0] - lower[0])
-        for i, kick in enumerate(kicks):
-            state = path[i], times[i], self.p
-            change = np.multiply(self.model.drift(*state), step)
-            x = path[i] + change + np.multiply(self.model.diffusion(*state), kick)
-            path[i + 1] = np.clip(x, lower[i + 1], upper[i + 1])
-            if path[i + 1] != x:
-                break
-        return path
+def _horizon(model: Diffusion, p: Any) -> float:
+    """Return the time by which nearly all decisions are made."""
+    rt = model.simulate(2000, 0, **vars(p))["rt"].to_numpy()
+    return float(np.quantile(rt[np.isfinite(rt)], 0.98)) if np.isfinite(rt).any() else 1.0
 
 
 def response_function(
@@ -111,19 +94,17 @@ def response_function(
 
     The arguments are those of `schematic`. The legend gives the share over all RTs.
     """
-    figure, ax = style.canvas(ax)
-    sources = [*([reference] if reference else []), (model, parameters)]
+    figure, ax = style.canvas(ax, "RT quantile", "P(upper response)")
+    settings = _settings(model, parameters, reference)
     handles, labels, edges = [], [], np.linspace(0, 1, 6)
-    for source, ink in zip(sources, [style.INK, colour][-len(sources) :], strict=True):
-        sketch = _Sketch(*source)
-        times = np.r_[sketch.horizon() * np.linspace(0, 1, 2000) ** 2, np.inf]
-        lower, upper = sketch.model.cdf(times, [[-1], [1]], **sketch.values)
+    for (found, p), ink in zip(settings, [style.INK, colour][-len(settings) :], strict=True):
+        times = np.r_[_horizon(found, p) * np.linspace(0, 1, 2000) ** 2, np.inf]
+        lower, upper = found.cdf(times, [[-1], [1]], **vars(p))
         total = lower[-1] + upper[-1]
         shares = np.diff(np.interp(edges, (lower + upper) / total, upper / total)) / np.diff(edges)
         handles += ax.plot((edges[1:] + edges[:-1]) / 2, shares, "o-", color=ink, lw=1.2, ms=3.5)
         labels.append(f"overall {upper[-1] / total:.3f}")
     ax.set(xlim=(0, 1), ylim=(0, 1.02), xticks=edges)
-    style.describe(ax, "RT quantile", "P(upper response)")
     style.legend(ax, handles, labels, loc="best")
     return figure
 

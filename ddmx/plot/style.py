@@ -10,17 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from ddmx.data import columns as cells
+from ddmx.data.columns import label
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
-PURPLE, SKY, YELLOW = "#CC79A7", "#56B4E9", "#F0E442"
+PURPLE, SKY = "#CC79A7", "#56B4E9"
 INK, GREY, FAINT = "#222222", "#777777", "#CCCCCC"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, GREY)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (4, 1, 1, 1)))
-DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
 
+# Text sizes in points, and a panel in inches. All sizes and spacings in plots are judgements.
 SMALL, NORMAL = 8, 9
 PANEL = (3.2, 2.6)
 
@@ -42,7 +42,7 @@ def dashes(index: int) -> Any:
 
 def literal(value: Any, width: int | None = None) -> str:
     """Return a label that matplotlib shows as written, in lines of at most ``width`` characters."""
-    text = str(cells.label(value))
+    text = label(value)
     if width:
         text = "\n".join(textwrap.fill(line, width) for line in text.splitlines())
     return text.replace("$", r"\$")
@@ -74,12 +74,15 @@ def panels(
     return figure, axes[:count]
 
 
-def canvas(ax: Axes | None, size: tuple[float, float] = (4.2, 3.2)) -> tuple[Figure, Axes]:
-    """Return ``ax`` in the shared style with its figure, making both if it is None."""
+def canvas(
+    ax: Axes | None, x: Any = None, y: Any = None, size: tuple[float, float] = (4.2, 3.2)
+) -> tuple[Figure, Axes]:
+    """Return ``ax``, styled and with these axis labels, and its figure. None makes both."""
     if ax is None:
         _, (ax,) = panels(1, size=size)
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=SMALL, length=3)
+    describe(ax, x, y)
     return cast(Figure, cast(Any, ax.figure).figure), ax
 
 
@@ -91,6 +94,15 @@ def describe(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> None:
         ax.set_ylabel(literal(y, 34), fontsize=NORMAL)
     if title is not None:
         ax.set_title(literal(title, 38), fontsize=NORMAL)
+
+
+def name_rows(
+    ax: Axes, names: Iterable[Any], width: int, above: float = 0.5, below: float = 0.5
+) -> None:
+    """Name the rows at heights 0, 1, … from the top, with this much room around them."""
+    texts = [literal(name, width) for name in names]
+    ax.set_yticks(range(len(texts)), texts)
+    ax.set_ylim(len(texts) - 1 + below, -above)
 
 
 def legend(

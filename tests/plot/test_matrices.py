@@ -52,6 +52,15 @@ def test_loadings_are_grouped_by_component_and_small_ones_are_not_written(table)
     assert cells["t", "PC1"] == f"{components['loading'].sel(variable='t').values[0]:.2f}"
 
 
+def test_a_confusion_matrix_has_a_row_for_each_generating_model():
+    dims = ("criterion", "generating", "selected")
+    shares = {"by_group": (dims, [[[0.9, 0.1], [0.3, 0.5]]])}
+    shares["by_group_undecided"] = dims[:2], [[0, 0.2]]
+    recovery = xr.Dataset(shares, dict(zip(dims, (["bic"], ["p", "q"], ["p", "q"]), strict=True)))
+    found = written(plot.confusion_matrix(recovery).axes[0])
+    assert [found["q", name] for name in ("p", "q", "Not converged")] == ["30%", "50%", "20%"]
+
+
 @pytest.mark.parametrize("draw", [plot.correlation_matrix, plot.loadings])
 def test_other_results_are_refused(draw):
     with pytest.raises(ddmx.DdmxError, match="Expected the result of"):

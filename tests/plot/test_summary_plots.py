@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -83,6 +84,28 @@ def test_forest_marks_the_unweighted_mean():
     np.testing.assert_allclose(plot.forest(INTERVALS).axes[0].lines[-1].get_xydata(), [[0.4, 2]])
 
 
+def test_each_row_of_a_strip_has_its_name_its_dots_and_its_mean():
+    values = xr.DataArray([[1, 2, 6], [0, 4, np.nan]], {"k": ["p", "q"]}, ("k", "subject"))
+    ax = plot.strip(values.T).axes[0]
+    names = {tick.get_position()[1]: tick.get_text() for tick in ax.get_yticklabels()}
+    drawn = [(names[round(line.get_ydata()[0])], list(line.get_xdata())) for line in ax.lines]
+    assert drawn == [("p", [1, 2, 6]), ("p", [3]), ("q", [0, 4]), ("q", [2])]
+    assert ax.yaxis_inverted()
+
+
+def test_bias_bars_run_from_a_half_and_the_data_have_a_normal_interval():
+    observed = xr.Dataset({"slow_mean": 0.6, "slow_sem": 0.01, "chance": 0.52})
+    ax = plot.bias_summary(observed, {"m": xr.Dataset({"slow_mean": 0.45})}).axes[0]
+    assert ax.patches[0].get_bbox().intervalx == pytest.approx([0.5, 0.45])
+    interval = ax.collections[0].get_segments()[0][:, 0]
+    assert interval == pytest.approx(stats.norm.interval(0.95, 0.6, 0.01), abs=1e-6)
+
+
+def test_posteriors_with_one_label_each_keep_their_curve():
+    ax = plot.posterior(DRAWS.assign_coords(k=["same", "same"])).axes[0]
+    assert len(ax.lines) == len(ax.get_legend().get_texts()) == 2
+
+
 def test_posterior_density_is_that_of_the_draws():
     x, density = plot.posterior(DRAWS[0]).axes[0].lines[0].get_data()
     np.testing.assert_allclose(density, stats.norm.pdf(x), atol=0.03)
@@ -96,6 +119,14 @@ def test_schematic_runs_from_the_start_to_the_bound_at_the_drift():
     drawn = np.isfinite(path)
     np.testing.assert_allclose(path[drawn], np.minimum(0.5 + time[drawn], 1))
     assert time[drawn][-1] == pytest.approx(0.5, abs=time[1])
+
+
+@pytest.mark.parametrize("draw", [plot.schematic, plot.response_function])
+def test_a_model_that_is_no_diffusion_has_no_schematic(draw):
+    race, ddm = (SimpleNamespace(name="race"), {}), ("ddm", {"v": 1, "a": 2})
+    for model, reference in ((race, None), (ddm, race)):
+        with pytest.raises(ddmx.DdmxError, match="'race' has no single state"):
+            draw(*model, reference)
 
 
 def test_a_drift_bias_is_flat_over_rt_and_a_start_bias_fades():

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -76,6 +78,21 @@ def test_noiseless_path_follows_the_exact_solution():
     assert path.decision_time.item() == pytest.approx(np.log(3) / 2, abs=1e-3)
 
 
+def test_halving_the_step_quarters_the_error_of_a_noiseless_path():
+    def error(dt):
+        path = theory.trajectories("ou", [0.0], noisy=False, duration=1, dt=dt, a=9, v=3, leak=2)
+        return path.x[0, -1].item() - 1.5 * (1 - np.exp(-2))
+
+    assert error(0.02) / error(0.01) == pytest.approx(4, rel=0.02)
+
+
+def test_noisy_paths_spread_as_a_wiener_process_from_the_start_range():
+    p = {"a": 40, "v": 0, "noise": 2, "z": 0.55, "sz": 0.03}
+    x = theory.trajectories("ddm", 5000, seed=0, duration=0.5, dt=0.05, **p).x
+    assert_allclose([x[:, 0].min(), x[:, 0].max()], [1.4, 2.6], atol=0.002)
+    assert (x[:, -1] - x[:, 0]).var() == pytest.approx(2**2 * 0.5, rel=0.06)
+
+
 def test_noisy_paths_end_as_often_as_theory_says():
     paths = theory.trajectories("ddm", 4000, seed=1, duration=3, a=1, v=1)
     assert (paths.response == 1).mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.025)
@@ -96,3 +113,12 @@ def test_noisy_paths_end_as_often_as_theory_says():
 def test_bad_input_is_named(call, message):
     with pytest.raises(DdmxError, match=message):
         call()
+
+
+@pytest.mark.parametrize("function", [theory.potential, theory.fixed_points, theory.trajectories])
+def test_a_model_that_is_no_diffusion_is_refused(function, monkeypatch):
+    race = SimpleNamespace(name="race")
+    monkeypatch.setattr(theory, "get_model", {"race": race}.get)
+    for model in (race, "race"):
+        with pytest.raises(DdmxError, match=r"'race' has no single state.*ddmx\.Diffusion"):
+            function(model, v=1)
