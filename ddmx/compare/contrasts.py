@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.compare.estimates import warn_unconverged
+from ddmx.compare.statistics.posterior import summarise_draws
 from ddmx.data.columns import label, matches
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError, unknown
@@ -78,11 +79,8 @@ def group_contrast(
     draws = _difference(group.sel({dim: list(table.index)}), dim, table, column, levels)
     converged = root_of(fits, [name])["converged"]
     warn_unconverged(converged, "do not rely on its group contrast")
-    lower, upper = np.quantile(draws, [0.025, 0.975])
-    above, below = float((draws > 0).mean()), float((draws < 0).mean())
-    summary = {"mean": draws.mean(), "sd": draws.std(ddof=1), "lower": lower, "upper": upper}
-    tails = {"p_above": above, "p_below": below, "p_two_sided": 2 * min(above, below)}
-    return xr.Dataset({"draws": draws, **summary, **tails, "converged": bool(converged.all())})
+    summary = summarise_draws(draws)
+    return xr.Dataset({"draws": draws, **summary, "converged": bool(converged.all())})
 
 
 def _pair(fits: xr.DataTree, column: str, levels: Sequence[Any] | None) -> list[Any]:

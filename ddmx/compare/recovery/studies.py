@@ -13,6 +13,7 @@ from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
 from ddmx.compare.recovery.simulated import Replicate
+from ddmx.compare.statistics.correlations import correlate
 from ddmx.errors import DdmxError, check_count, unknown
 from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.fitted.model import FittedModel
@@ -86,9 +87,7 @@ def _accuracy(table: xr.Dataset) -> xr.Dataset:
     error = table["estimate"] - true
     count, has_interval = error.count(dims), true.notnull() & table["lower"].notnull()
     covered = (table["lower"] <= true) & (true <= table["upper"])
-    x, y = (one - one.mean("subject") for one in (true, true + error))
-    norm = ((x**2).sum("subject") * (y**2).sum("subject")) ** 0.5
-    correlation = (x * y).sum("subject") / norm.where((norm > 0) & (x.count("subject") > 2))
+    correlation = correlate(true, true + error)["r"]
     bias = error.mean(dims)
     return xr.Dataset(
         {

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ddmx.compare.statistics.posterior import summarise_draws
 from ddmx.data.columns import label
 from ddmx.experiments.analyses.common.requirements import estimated, require_estimated
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
@@ -121,15 +122,8 @@ def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:
 def _posterior_rows(posterior: xr.DataArray) -> pd.DataFrame:
     conditions = [dim for dim in posterior.dims if dim not in ("chain", "draw")]
     labels = posterior[str(conditions[0])].values if conditions else ["all"]
-    draws = np.asarray(posterior).reshape(-1, len(labels))
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
-    summary = {
-        "estimate": draws.mean(axis=0),
-        "se": draws.std(axis=0),
-        "lower": lower,
-        "upper": upper,
-    }
-    return pd.DataFrame({"condition": labels, **summary})
+    rows = pd.DataFrame({"condition": labels, **summarise_draws(posterior)})
+    return rows.rename(columns={"mean": "estimate", "sd": "se"})[["condition", *COLUMNS]]
 
 
 def _coefficient_rows(study: Study, data: str, model: str) -> pd.DataFrame:

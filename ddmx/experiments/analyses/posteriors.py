@@ -9,6 +9,7 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
+from ddmx.compare.statistics.posterior import summarise_draws
 from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
 from ddmx.experiments.analyses.common.requirements import (
     fits_that_shift,
@@ -146,15 +147,11 @@ class Posteriors(Analysis):
     def _rows(self, fit: xr.DataTree) -> pd.DataFrame:
         node = detail(fit)
         posterior, names = node["posterior"], node["coefficient"].to_index()
-        draws = posterior["group_mean"].to_numpy().reshape(-1, len(names))
-        lower, upper = np.quantile(draws, (0.025, 0.975), axis=0)
+        summary = summarise_draws(posterior["group_mean"])
         columns = {
             "link": node["link"].values,
-            "mean": draws.mean(axis=0),
-            "sd": draws.std(axis=0, ddof=1),
-            "lower": lower,
-            "upper": upper,
-            "p": 2 * np.minimum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0)),
+            **{name: summary[name] for name in ("mean", "sd", "lower", "upper")},
+            "p": summary["p_two_sided"],
             "spread": posterior["group_sd"].mean(("chain", "draw")).to_series().reindex(names),
             "rhat": node["group_mean_rhat"].values,
             "ess": node["group_mean_ess"].values,
