@@ -10,7 +10,7 @@ from ddmx.arrays import Floats
 from ddmx.behavior.grouping import By, Grouped, check_quantiles, ratio, row_quantiles, same
 from ddmx.data import response_codes
 
-QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)  # The convention for RT distributions.
 
 
 def descriptives(trials: xr.Dataset, by: By = None) -> xr.Dataset:

@@ -10,7 +10,7 @@ from ddmx.compare.estimates import Fits, warn_unconverged
 from ddmx.errors import DdmxError, unknown
 
 CRITERIA = ("bic", "aic")
-_MOST_STEPS = 100_000
+_MOST_STEPS = 100_000  # Only a guard against an endless loop.
 
 
 def model_selection(fits: Fits | xr.DataArray, criterion: str = "bic") -> xr.Dataset:
@@ -84,7 +84,10 @@ def _variational(logs: Floats) -> tuple[Floats, Floats, float]:
 
 
 def _exceedance(alpha: Floats) -> Floats:
-    """Return the chance that each of independent gamma variables is the largest."""
+    """Return the chance that each of independent gamma variables is the largest.
+
+    The sum runs over all but 1e-14 of each tail of the likeliest one, on a grid even in log x.
+    """
     top = alpha.max()
     low, high = special.gammaincinv(top, 1e-14), special.gammainccinv(top, 1e-14)
     x = np.geomspace(low, high, 1024)

@@ -158,7 +158,17 @@ def test_anova_with_three_levels_and_unequal_groups_matches_a_multivariate_test(
     assert found["df_error"].values.tolist() == [8, 4, 8]
     error = MANOVA.from_formula("u + w ~ C(group)", wide).mv_test().results["Intercept"]["E"]
     roots = np.linalg.eigvalsh(error)
-    assert_allclose(found["epsilon"][0], roots.sum() ** 2 / (2 * (roots**2).sum()))
+    epsilon = roots.sum() ** 2 / (2 * (roots**2).sum())
+    assert_allclose(found["epsilon"][0], epsilon)
+    corrected = stats.f.sf(4 * changes[0] / changes[2], 2 * epsilon, 8 * epsilon)
+    assert_allclose(found["pvalue_corrected"][0], corrected)
+
+
+def test_subjects_without_a_value_do_not_count_in_the_group():
+    values = xr.DataArray([[1, 3, np.nan], [5, np.nan, np.nan]], dims=("measure", "subject"))
+    expected = [[2, 1], [2, 5], [1, 0], [1, np.nan]]
+    assert_allclose(behavior.across_subjects(values, ddof=0), expected)
+    assert_allclose(behavior.across_subjects(values).sel(statistic="sd"), [np.sqrt(2), np.nan])
 
 
 def test_pooling_joins_subjects_and_repeats():

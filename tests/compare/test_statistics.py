@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from ddmx import DdmxError, compare
+from ddmx.compare.recovery.studies import _accuracy
+from ddmx.compare.statistics.posterior import summarise_draws
 
 seeds = st.integers(0, 10**6)
 
@@ -95,6 +97,53 @@ def test_paired_test_matches_scipy(seed, alternative):
     assert_allclose(found["pvalue_bonferroni"], min(1, 3 * expected.pvalue))
 
 
+@pytest.mark.filterwarnings("error")
+def test_paired_tests_with_gaps_match_the_closed_forms():
+    """On one degree of freedom t is Cauchy; on two, its tail is (1 - t / √(2 + t²)) / 2."""
+    rows = [[1, 3, np.nan], [1, 2, 3], [1, np.nan, np.nan], [2, 2, 2], [0, 0, 0]]
+    found = compare.paired_test(xr.DataArray(rows, dims=("loss", "subject")), [0, 0, 0])
+    pvalue = np.array([0.5 - np.arctan(2) / np.pi, (1 - np.sqrt(12 / 14)) / 2, np.nan, 0, np.nan])
+    assert_allclose(found["df"], [1, 2, np.nan, 2, 2])
+    assert_allclose(found["cohen_d"], [np.sqrt(2), 2, np.nan, np.inf, np.nan])
+    assert_allclose(found["pvalue"], pvalue)
+    assert_allclose(found["pvalue_bonferroni"], np.minimum(5 * pvalue, 1))
+
+
+def test_a_fit_must_be_under_every_models_threshold():
+    """The first model's mean is 2, with a sample SD of 2 and a population SD of √3."""
+    loss = xr.DataArray([[1, 1, 1, 5, np.nan], [9, 1, 1, 1, 1]], dims=("model", "subject"))
+    assert compare.keep_fits(loss).values.tolist() == [False, True, True, False, False]
+    assert compare.keep_fits(loss[0], 1.6).values.tolist() == [True] * 4 + [False]
+    assert not compare.keep_fits(loss[0], 1.6, ddof=0)[3]
+
+
+def test_draws_of_a_normal_posterior_are_summarised_over_all_chains():
+    draws = stats.norm.ppf((np.arange(40_000) + 0.5) / 40_000, 1, 2).reshape(4, -1)
+    found = summarise_draws(np.stack([draws, -draws], axis=-1))
+    lower, upper, below = *stats.norm.interval(0.95, 1, 2), stats.norm.cdf(-0.5)
+    expected = {"mean": [1, -1], "sd": 2, "lower": [lower, -upper], "upper": [upper, -lower]}
+    expected |= {"p_below": [below, 1 - below], "p_above": [1 - below, below]}
+    for name, value in (expected | {"p_two_sided": 2 * below}).items():
+        assert_allclose(found[name], value, atol=1e-3, err_msg=name)
+
+
+def test_spearmans_interval_keeps_its_coverage_for_a_strong_correlation():
+    x, noise = (xr.DataArray(a, dims=("study", "subject")) for a in normal(0, 2, 4000, 60))
+    found = compare.correlate(x, 0.9 * x + np.sqrt(1 - 0.9**2) * noise, "spearman")
+    true = 6 / np.pi * np.arcsin(0.9 / 2)
+    covered = (found["lower"] < true) & (true < found["upper"])
+    assert covered.mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_varimax_finds_the_rotation_that_statsmodels_does():
+    from statsmodels.multivariate.factor_rotation import rotate_factors
+
+    loading = compare.pca(pd.DataFrame(normal(0, 40, 7)), 3, "none")["loading"].values
+    length = np.linalg.norm(loading, axis=1, keepdims=True)
+    expected = length * rotate_factors(loading / length, "varimax", tol=1e-8)[0]
+    assert_allclose(compare.varimax(loading), expected, atol=1e-6)
+
+
 @given(seeds)
 def test_rotation_keeps_what_the_components_explain(seed):
     table = pd.DataFrame(normal(seed, 30, 5))
@@ -163,3 +212,10 @@ def test_selection_ignores_the_order_of_models_and_each_subjects_level(seed):
 def test_refusals(call, message):
     with pytest.raises(DdmxError, match=message):
         call()
+
+
+def test_a_recovered_value_that_all_subjects_have_alike_has_no_correlation():
+    """The mean of seven times 0.1 is not 0.1, and that rounding error must not be correlated."""
+    true = xr.DataArray(np.full((1, 7), 0.1), dims=("repeat", "subject"))
+    table = xr.Dataset({"true": true, "estimate": 1.1 * true, "lower": 0, "upper": 1})
+    assert _accuracy(table.assign(converged=True))["correlation"].isnull()

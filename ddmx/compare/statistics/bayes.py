@@ -9,8 +9,9 @@ from scipy.special import logsumexp
 from ddmx.arrays import Floats
 from ddmx.compare.statistics.samples import check_correlations, check_size
 
+# With this many nodes, the logs agree with the reference table in the tests to 1e-12.
 _NODES = np.linspace(0, 1, 192)
-_BLOCK = 2048
+_BLOCK = 2048  # Correlations at a time; it only limits the memory used.
 
 
 def log_bayes_factor(r: Any, n: Any) -> Any:

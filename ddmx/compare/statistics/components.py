@@ -10,13 +10,15 @@ from ddmx.compare.statistics.samples import numeric_table
 from ddmx.errors import DdmxError, unknown
 
 ROTATIONS = ("varimax", "none")
-_MOST_STEPS = 10_000
+_MOST_STEPS = 10_000  # Only a guard against an endless loop.
 
 
 def pca(
     table: Any, components: int | None = None, rotation: str = "varimax", tolerance: float = 1e-14
 ) -> xr.Dataset:
     """Find the principal components of the correlations between columns.
+
+    statsmodels' ``PCA`` gives no more eigenvalues than there are rows.
 
     Parameters
     ----------
@@ -71,7 +73,8 @@ def pca(
 def varimax(loading: Floats, tolerance: float = 1e-14) -> Floats:
     """Rotate loadings to maximise the variance of their squares, with rows at unit length.
 
-    The rotation stops when a step improves it by less than the share ``tolerance``.
+    The rotation stops when a step improves it by less than the share ``tolerance``, as R's does.
+    statsmodels' ``rotate_factors`` takes other steps, so it cannot give loadings published from R.
     """
     length = np.linalg.norm(loading, axis=1, keepdims=True)
     unit = loading / np.where(length > 0, length, 1)

@@ -25,6 +25,7 @@ def correlate(
     """Correlate two samples, leaving out pairs with a missing value.
 
     Two estimates from one hierarchical fit are refused, since shrinkage makes them correlate.
+    Neither SciPy nor statsmodels has a partial correlation, or an interval from r and n alone.
 
     Parameters
     ----------
@@ -77,6 +78,7 @@ def _coefficient(table: Floats, method: str) -> tuple[float, int, int]:
     slopes, _, rank, _ = np.linalg.lstsq(covariates, pair)
     pair = pair - covariates @ slopes
     norms = np.linalg.norm(pair, axis=0)
+    # What is left of a constant sample is rounding error.
     if (norms <= 1e-12 * size).any() or len(table) - rank < 3:
         return np.nan, len(table), int(rank)
     return float(np.clip(pair[:, 0] @ pair[:, 1] / norms.prod(), -1, 1)), len(table), int(rank)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtr
 
+from ddmx.arrays import Floats
 from ddmx.compare.statistics.samples import aligned
 from ddmx.errors import DdmxError, unknown
 
-ALTERNATIVES = ("greater", "less", "two-sided")
+# Each alternative, and what statsmodels calls it.
+ALTERNATIVES = {"greater": "larger", "less": "smaller", "two-sided": "two-sided"}
 
 
 def paired_test(
@@ -29,6 +30,7 @@ def paired_test(
         "greater" (x exceeds y), "less" or "two-sided".
     comparisons
         The number of tests that Bonferroni's correction covers; by default those in this call.
+        statsmodels' ``multipletests`` counts only the tests that it is given.
     dim
         The dimension that holds the pairs.
 
@@ -44,23 +46,35 @@ def paired_test(
         raise DdmxError(f"comparisons must be at least 1; got {comparisons}.")
     x, y = aligned([x, y], dim)
     differences = (x - y).drop_attrs()
-    n, mean = differences.count(dim), differences.mean(dim)
-    df = (n - 1).where(n > 1)
-    d = mean / (((differences - mean) ** 2).sum(dim) / df) ** 0.5
-    t = d * n**0.5
-    tails = {"greater": stdtr(df, -t), "less": stdtr(df, t), "two-sided": 2 * stdtr(df, -abs(t))}
+    t, pvalue, df = xr.apply_ufunc(
+        lambda sample: _t_test(sample[~np.isnan(sample)], ALTERNATIVES[alternative]),
+        differences,
+        input_core_dims=[[dim]],
+        output_core_dims=[[], [], []],
+        vectorize=True,
+    )
+    n = differences.count(dim)
     return xr.Dataset(
         {
             "n": n,
-            "difference": mean,
+            "difference": differences.mean(dim),
             "statistic": t,
             "df": df,
-            "pvalue": tails[alternative],
-            "pvalue_bonferroni": np.minimum(tails[alternative] * (comparisons or t.size), 1),
-            "cohen_d": d,
+            "pvalue": pvalue,
+            "pvalue_bonferroni": np.minimum(pvalue * (comparisons or t.size), 1),
+            "cohen_d": t / n**0.5,
             "n_greater": (differences > 0).sum(dim),
         }
     )
+
+
+def _t_test(differences: Floats, alternative: str) -> tuple[float, float, float]:
+    from statsmodels.stats.weightstats import DescrStatsW
+
+    if len(differences) < 2:
+        return np.nan, np.nan, np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return DescrStatsW(differences).ttest_mean(alternative=alternative)
 
 
 def keep_fits(loss: Any, sds: float = 1.0, ddof: int = 1, dim: str = "subject") -> xr.DataArray:

@@ -1,12 +1,13 @@
 """Line up samples that arrive as labelled arrays, Series or plain sequences."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.statistics.shrunken import refuse_shrunken, refuse_shrunken_columns
+from ddmx.compare.statistics.shrunken import refuse_shrunken
 from ddmx.errors import DdmxError
 
 
@@ -67,7 +68,8 @@ def check_size(n: Any, least: int) -> None:
 
 def numeric_table(table: Any) -> pd.DataFrame:
     """Return a DataFrame, Dataset or dict of columns as a table of floats to correlate."""
-    refuse_shrunken_columns(table)
+    if isinstance(table, pd.DataFrame | Mapping):
+        refuse_shrunken(table.items())
     if isinstance(table, xr.Dataset):
         table = table.reset_coords(drop=True).to_dataframe()
     table = pd.DataFrame(table)

@@ -1,6 +1,6 @@
 """Refuse to correlate estimates that one hierarchical fit has shrunk together."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from itertools import combinations
 from typing import Any
 
@@ -34,12 +34,6 @@ def refuse_shrunken(samples: Iterable[tuple[Hashable, Any]]) -> None:
                 "measure, pass it apart from the Dataset."
             )
             raise shrunken_error(first, second, hint)
-
-
-def refuse_shrunken_columns(table: Any) -> None:
-    """Apply `refuse_shrunken` to the columns of a DataFrame, Dataset or dict."""
-    if isinstance(table, pd.DataFrame | Mapping):
-        refuse_shrunken(table.items())
 
 
 def _mark(sample: Any) -> xr.DataArray | None:
