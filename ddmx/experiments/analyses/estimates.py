@@ -122,8 +122,9 @@ def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:
 def _posterior_rows(posterior: xr.DataArray) -> pd.DataFrame:
     conditions = [dim for dim in posterior.dims if dim not in ("chain", "draw")]
     labels = posterior[str(conditions[0])].values if conditions else ["all"]
-    rows = pd.DataFrame({"condition": labels, **summarise_draws(posterior)})
-    return rows.rename(columns={"mean": "estimate", "sd": "se"})[["condition", *COLUMNS]]
+    summary = summarise_draws(posterior)
+    columns = {"estimate": "mean", "se": "sd", "lower": "lower", "upper": "upper"}
+    return pd.DataFrame({"condition": labels} | {k: summary[name] for k, name in columns.items()})
 
 
 def _coefficient_rows(study: Study, data: str, model: str) -> pd.DataFrame:
