@@ -18,7 +18,9 @@ from .inference.spec import Given as Given
 from .inference.spec import Spec as Spec
 from .inference.storage.files import load as load
 from .inference.storage.files import save as save
+from .models import DensityModel as DensityModel
 from .models import Diffusion as Diffusion
+from .models import Model as Model
 from .models import Parameter as Parameter
 from .models import get_model as get_model
 from .models import list_models as list_models

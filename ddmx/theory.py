@@ -17,7 +17,7 @@ from ddmx.arrays import Floats
 from ddmx.errors import DdmxError, unknown
 from ddmx.limits import check_limit
 from ddmx.models import Diffusion, get_model
-from ddmx.models.distribution import resolve
+from ddmx.models.base import resolve
 
 _DEFINITIONS = ("uniform", "equation4")
 

@@ -16,8 +16,7 @@ from ddmx.inference.formulas.formula import INTERCEPT_ONLY, read_formula
 from ddmx.inference.formulas.links import CHOICES
 from ddmx.inference.priors import Prior
 from ddmx.inference.results.tree import covariates_of, detail, estimates_table
-from ddmx.models import Diffusion, Parameter, get_model
-from ddmx.models.distribution import check_values
+from ddmx.models import Model, Parameter, get_model
 from ddmx.models.inspection.checks import check_instance
 
 CODINGS = ("stimulus", "accuracy", "response")
@@ -135,7 +134,7 @@ class Spec:
         A registered model's name, or a model.
     coding
         ``"stimulus"``, ``"accuracy"`` or ``"response"``. By default the first if the trials have
-        a stimulus, and otherwise the last.
+        two responses and a stimulus, and otherwise the last.
     outlier_window
         Lapses are uniform from 0 to this time. By default it is each subject's slowest RT, but at
         least 5 s, and not that of a stray trial.
@@ -159,7 +158,7 @@ class Spec:
 
     def __init__(
         self,
-        model: str | Diffusion = "ddm",
+        model: str | Model = "ddm",
         *,
         coding: str | None = None,
         outlier_window: float | None = None,
@@ -171,7 +170,7 @@ class Spec:
         allow_outcome: bool = False,
         **parameters: Any,
     ) -> None:
-        self.model = model if isinstance(model, Diffusion) else get_model(model)
+        self.model = model if isinstance(model, Model) else get_model(model)
         check_instance(self.model)
         if coding not in (None, *CODINGS):
             raise unknown("coding", coding, CODINGS)
@@ -193,13 +192,23 @@ class Spec:
             name: as_role(name, parameters.get(name, _default(parameter)), parameter)
             for name, parameter in self.declared.items()
         }
-        fixed = {name: np.array(role) for name, role in self.roles.items() if type(role) is float}
-        check_values(self.model, fixed)
+        values = {name: np.array(value) for name, value in self.fixed.items()}
+        self.model.check_values(values, [name for name in self.roles if name not in values])
+        if self.model.n_responses > 2 and coding not in (None, "response"):
+            raise DdmxError(
+                f"coding={coding!r} needs two responses, and model {self.model.name!r} has "
+                f"{self.model.n_responses}. Leave it out, and use the stimulus in a formula."
+            )
         if self.roles["p_outlier"] == 1:
             raise DdmxError("p_outlier=1 leaves nothing to fit; use a share below 1.")
         for column in self.conditions:
             if column not in self.columns:
                 raise unknown("column of the formulas in `conditions`", column, self.columns)
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        """The parameters that are set to one number."""
+        return {name: role for name, role in self.roles.items() if isinstance(role, float)}
 
     def columns_of(self, parameter: str) -> list[str]:
         """Return the columns of the trials that a parameter depends on."""

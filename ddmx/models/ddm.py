@@ -1,12 +1,14 @@
 """The drift-diffusion model."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
+from ddmx.errors import DdmxError
 from ddmx.models.diffusion import Diffusion
-from ddmx.models.parameter import DRIFT, NON_NEGATIVE, REAL, Parameter
+from ddmx.models.parameter import DRIFT, NON_NEGATIVE, REAL, Parameter, Variability
 from ddmx.models.registry import register
 from ddmx.solvers.contract import DEFAULT, Solver
 
@@ -37,6 +39,8 @@ class DDM(ConstantDrift):
     The drift varies over trials with SD ``sv`` (Ratcliff 1978).
     """
 
+    varies_over_trials = (*Diffusion.varies_over_trials, Variability("v", "sv"))
+
     sv = Parameter(
         (0, 10),
         default=0,
@@ -48,9 +52,24 @@ class DDM(ConstantDrift):
 
     def solver(self, level: int = DEFAULT) -> Solver:
         """Return the closed form, or the general solver if a subclass changes what it assumes."""
-        from ddmx.models.variants import WithoutDriftVariability, departure
-        from ddmx.solvers.wiener import WienerSolver
+        from ddmx.solvers.wiener.solver import WienerSolver
 
-        if change := departure(self, DDM):
-            return WithoutDriftVariability(self, super().solver(level), change)
-        return WienerSolver()
+        return super().solver(level) if self._departure() else WienerSolver()
+
+    def check_values(self, values: Mapping[str, Floats], estimated: Collection[str] = ()) -> None:
+        super().check_values(values)
+        if ("sv" in estimated or ("sv" in values and values["sv"].any())) and (
+            change := self._departure()
+        ):
+            setting = "a free sv" if "sv" in estimated else f"sv={values['sv'].max():g}"
+            raise DdmxError(
+                f"{type(self).__name__} {change}, so it cannot have {setting}: only the closed "
+                "form of the unchanged DDM integrates over drift variability. Set sv=0."
+            )
+
+    def _departure(self) -> str | None:
+        """Say how this model differs from the DDM in what the closed form takes for granted."""
+        for method in self.defining_methods:
+            if method in vars(self) or getattr(type(self), method) is not getattr(DDM, method):
+                return f"overrides {method}()"
+        return None if list(self.parameters) == list(DDM.parameters) else "adds parameters"

@@ -1,20 +1,23 @@
-"""The base class of all models."""
+"""The base class of diffusions between two bounds."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
-from ddmx.models import distribution
-from ddmx.models.parameter import DISTANCE, NON_NEGATIVE, POSITIVE, TIME, Parameter
-from ddmx.solvers.contract import COMMON, DEFAULT, Solver
+from ddmx.errors import DdmxError
+from ddmx.models.base import Model
+from ddmx.models.parameter import DISTANCE, POSITIVE, SHARE, Parameter, Variability
+from ddmx.solvers.contract import DEFAULT, DIFFUSION_ROWS, Solver
 
-if TYPE_CHECKING:
-    import xarray as xr
+_CLEAR_OF_BOUNDS = 0.02
+"""The share of the gap that the default range of ``z`` also keeps from each bound."""
 
 
-class Diffusion:
+class Diffusion(Model):
     """A diffusion ``dx = drift dt + diffusion dW`` that ends at one of two bounds.
 
     Subclass it, declare parameters as class attributes, and override `drift`. The methods are
@@ -22,24 +25,11 @@ class Diffusion:
     another, and ``t`` is the time since the decision began.
     """
 
-    name: ClassVar[str] = ""
-    parameters: ClassVar[dict[str, Parameter]]
+    varies_over_trials = (*Model.varies_over_trials, Variability("z", "sz", SHARE))
+    scale_parameter = "noise"
+    defining_methods = ("bound", "lower_bound", "upper_bound", "drift", "diffusion")
+    _leading = DIFFUSION_ROWS[1:]
 
-    t0 = Parameter(
-        (0, 5),
-        domain=NON_NEGATIVE,
-        typical=(0.1, 0.9),
-        dimension=TIME,
-        doc="mean non-decision time",
-    )
-    st0 = Parameter(
-        (0, 1),
-        default=0,
-        domain=NON_NEGATIVE,
-        typical=(0.02, 0.4),
-        dimension=TIME,
-        doc="width of its range",
-    )
     z = Parameter(
         (0.02, 0.98), default=0.5, domain=(0, 1), typical=(0.27, 0.73), doc="start, as a share of a"
     )
@@ -55,15 +45,7 @@ class Diffusion:
     )
     noise = Parameter((0.05, 10), default=1, domain=POSITIVE, typical=(0.3, 2), doc="diffusion SD")
 
-    def __init_subclass__(cls) -> None:
-        declared = {
-            name: value
-            for base in reversed(cls.__mro__)
-            for name, value in vars(base).items()
-            if isinstance(value, Parameter)
-        }
-        cls.parameters = {name: declared[name] for name in COMMON[1:]} | declared
-
+    @abstractmethod
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
         """Return the drift at state ``x`` and time ``t``."""
         raise NotImplementedError
@@ -86,25 +68,22 @@ class Diffusion:
 
     def solver(self, level: int = DEFAULT) -> Solver:
         """Return the solver for this model. A model with a closed form overrides this."""
-        from ddmx.solvers.general import GeneralSolver
+        from ddmx.solvers.general.solver import GeneralSolver
 
         return GeneralSolver(self, level)
 
-    def logpdf(self, rt: ArrayLike, response: ArrayLike, **parameters: ArrayLike) -> Floats:
-        """Return the log density of ``response`` (+1 or -1) at ``rt``. All arguments broadcast."""
-        return distribution.log_probability(self, rt, response, parameters, cumulative=False)
+    def check_values(self, values: Mapping[str, Floats], estimated: Collection[str] = ()) -> None:
+        super().check_values(values)
+        if "z" in values and (values["z"] * (1 - values["z"]) <= 0).any():
+            raise DdmxError("Parameter z must lie strictly between 0 and 1; it is a fraction of a.")
 
-    def pdf(self, rt: ArrayLike, response: ArrayLike, **parameters: ArrayLike) -> Floats:
-        """Return the density of ``response`` at ``rt``; it integrates to P(response)."""
-        return np.exp(self.logpdf(rt, response, **parameters))
+    def decides_instantly(self, fixed: Mapping[str, float]) -> bool:
+        z, sz = fixed.get("z", 0.0), fixed.get("sz", 1.0)
+        return sz > 0 and not fixed.get("st0") and min(z, 1 - z) - sz / 2 <= _CLEAR_OF_BOUNDS
 
-    def cdf(self, rt: ArrayLike, response: ArrayLike, **parameters: ArrayLike) -> Floats:
-        """Return the probability of ``response`` by time ``rt``, which may be infinite."""
-        log = distribution.log_probability(self, rt, response, parameters, cumulative=True)
-        return np.exp(np.minimum(log, 0.0))
-
-    def simulate(
-        self, n: int, seed: int | np.random.Generator | None = None, **parameters: ArrayLike
-    ) -> "xr.Dataset":
-        """Draw ``n`` trials. Each parameter is a number or has one value per trial."""
-        return distribution.simulate(self, n, seed, parameters)
+    def probe_methods(
+        self, call: Callable[..., Floats], shares: Floats, t: Floats
+    ) -> dict[str, Floats]:
+        found = {method: call(method, t) for method in ("bound", "lower_bound", "upper_bound")}
+        x = found["lower_bound"] + shares * (found["upper_bound"] - found["lower_bound"])
+        return found | {"x": x, "drift": call("drift", x, t), "diffusion": call("diffusion", x, t)}

@@ -1,5 +1,6 @@
-"""The declaration of one model parameter."""
+"""The declarations of a model's parameters, and of their variability over trials."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import inf, isfinite
 
@@ -9,6 +10,7 @@ from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 
 REAL = (-inf, inf)
+SHARE = (0.0, 1.0)
 NON_NEGATIVE = (0.0, inf)
 POSITIVE = (np.finfo(float).tiny.item(), inf)
 TIME, RATE, DISTANCE, DRIFT = (1, 0), (-1, 0), (0.5, 1), (-0.5, 1)
@@ -71,3 +73,35 @@ class Parameter:
             wording = {REAL: "finite", NON_NEGATIVE: "zero or more", POSITIVE: "positive"}
             need = wording.get((low, high), f"between {low:g} and {high:g}")
             raise DdmxError(f"Parameter {name} must be {need}; got {name}={values[bad].flat[0]:g}.")
+
+
+@dataclass(frozen=True)
+class Variability:
+    """Parameter ``centre`` varies over trials, by as much as parameter ``width`` says.
+
+    The range ``centre ± width/2`` must stay ``within`` two limits. The likelihood is even in a
+    width, so that a search can reach zero.
+    """
+
+    centre: str
+    width: str
+    within: tuple[float, float] = REAL
+
+    def room(self, name: str, fixed: Mapping[str, float]) -> tuple[float, float]:
+        """Return the range that the ``fixed`` parameters leave to parameter ``name``."""
+        low, high = self.within
+        if name == self.centre:
+            return low + fixed.get(self.width, 0) / 2, high - fixed.get(self.width, 0) / 2
+        if name == self.width and self.centre in fixed:
+            return -inf, 2 * min(fixed[self.centre] - low, high - fixed[self.centre])
+        return REAL
+
+    def check(self, values: Mapping[str, Floats]) -> None:
+        """Raise if ``values`` has both parameters, and their range passes a limit."""
+        if self.centre in values and self.width in values and values[self.width].any():
+            (low, high), centre = self.within, values[self.centre]
+            if (values[self.width] / 2 > np.minimum(centre - low, high - centre) + 1e-12).any():
+                raise DdmxError(
+                    f"The range {self.centre} ± {self.width}/2 must lie between {low:g} and "
+                    f"{high:g}. Use a smaller {self.width}."
+                )

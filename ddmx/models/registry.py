@@ -7,15 +7,15 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from ddmx.errors import DdmxError, unknown
+from ddmx.models.base import Model
 from ddmx.models.code.fingerprint import fingerprint
 from ddmx.models.code.imports import from_source
-from ddmx.models.diffusion import Diffusion
 from ddmx.models.inspection.checks import check_model
 
 __all__ = ["get_model", "list_models", "model_fingerprint", "plugin_models", "register"]
 
-ModelClass = TypeVar("ModelClass", bound=type[Diffusion])
-_MODELS: dict[str, type[Diffusion]] = {}
+ModelClass = TypeVar("ModelClass", bound=type[Model])
+_MODELS: dict[str, type[Model]] = {}
 
 
 def register(name: str) -> Callable[[ModelClass], ModelClass]:
@@ -52,7 +52,7 @@ def _files(cls: type) -> set[str]:
     return {f.__code__.co_filename for f in methods if not f.__code__.co_filename.startswith("<")}
 
 
-def _redefines(new: type[Diffusion], old: type[Diffusion]) -> bool:
+def _redefines(new: type[Model], old: type[Model]) -> bool:
     return new.__qualname__ == old.__qualname__ and (
         new.__module__ == old.__module__
         or bool(_files(new) & _files(old))
@@ -60,7 +60,7 @@ def _redefines(new: type[Diffusion], old: type[Diffusion]) -> bool:
     )
 
 
-def get_model(name: str) -> Diffusion:
+def get_model(name: str) -> Model:
     """Return the registered model called ``name``."""
     if not isinstance(name, str) or (name not in _MODELS and name not in list_models()):
         raise unknown("model", name, list_models())
@@ -73,13 +73,13 @@ def list_models() -> list[str]:
     return sorted(_MODELS)
 
 
-def plugin_models() -> dict[str, type[Diffusion]]:
+def plugin_models() -> dict[str, type[Model]]:
     """Return the registered classes that are not part of ddmx, by name."""
     _load_entry_points()
     return {name: cls for name, cls in _MODELS.items() if not cls.__module__.startswith("ddmx.")}
 
 
-def model_fingerprint(model: Diffusion | type[Diffusion]) -> str:
+def model_fingerprint(model: Model | type[Model]) -> str:
     """Return a digest of a model's parameters and code, with all that they use."""
     return fingerprint(model, plugin_models())
 

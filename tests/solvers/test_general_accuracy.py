@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
 import ddmx
-from ddmx.models.distribution import resolve
+from ddmx.models.base import resolve
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE, T0, Cells, Observations
 
 SIDES = np.array([1, -1])

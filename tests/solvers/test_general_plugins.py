@@ -9,7 +9,7 @@ from scipy import integrate, linalg, stats
 
 import ddmx
 from ddmx import Parameter
-from ddmx.models.distribution import resolve
+from ddmx.models.base import resolve
 from ddmx.solvers.contract import Cells, Observations
 
 SIDES = np.array([1, -1])

@@ -11,7 +11,7 @@ from ddmx.experiments.analyses.common.figures import Axes, grids
 from ddmx.experiments.analyses.common.requirements import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
-from ddmx.models.distribution import resolve
+from ddmx.models.base import resolve
 
 Values = dict[str, float | str]
 

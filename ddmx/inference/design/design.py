@@ -22,7 +22,7 @@ from ddmx.inference.spec import Given, Spec
 class Design:
     """Everything about a fit on some trials that does not depend on the estimates."""
 
-    start_wall = kernels.NO_WALL
+    coupling_wall = kernels.NO_WALL
 
     def __init__(self, spec: Spec, encoding: Encoding, scored: ScoredTrials) -> None:
         self.spec, self.encoding, self.scored = spec, encoding, scored
@@ -97,8 +97,8 @@ class Design:
 
     def depends_on(self, parameter: str) -> list[str]:
         """Return the discrete columns along which a parameter's value can vary."""
-        coupled = {"z": kernels.Z_IN_ROOM_OF_SZ, "sz": kernels.SZ_IN_ROOM_OF_Z}
-        names = list(coupled) if coupled.get(parameter) == self.encoding.coupling else [parameter]
+        yielding = {kernels.CENTRE_YIELDS: self._coupled[0], kernels.WIDTH_YIELDS: self._coupled[1]}
+        names = self._coupled if yielding.get(self.encoding.coupling) == parameter else [parameter]
         used = {column for name in names for column in self.spec.columns_of(name)}
         return [column for column in self.discrete if column in used]
 
@@ -140,7 +140,7 @@ class Design:
         walls = [
             self.terms[n].wall if n in self.terms else kernels.NO_WALL for n in self.spec.roles
         ]
-        none = np.zeros(len(subject), dtype=np.int64)
+        none, order = np.zeros(len(subject), dtype=np.int64), list(self.spec.roles)
         return Layout(
             matrix=np.ascontiguousarray(np.hstack([np.zeros((len(subject), 0)), *rows.values()]).T),
             sign=np.array(sign, dtype=float),
@@ -151,10 +151,17 @@ class Design:
             row=np.array([row.get(name, -1) for name in self.spec.roles], dtype=np.int64),
             link=np.array([link.kind for link in links], dtype=np.int64),
             limits=np.array([link[1:] for link in links], dtype=float),
-            walls=np.array([*walls, self.start_wall], dtype=float),
+            walls=np.array([*walls, self.coupling_wall], dtype=float),
             signed=np.array([parameter.signed for parameter in self.spec.declared.values()]),
             coupling=self.encoding.coupling,
+            coupled=(order.index(self._coupled[0]), order.index(self._coupled[1])),
         )
+
+    @property
+    def _coupled(self) -> tuple[str, str]:
+        """The two parameters that a coupling would tie; any two, if the model has none."""
+        tied = self.spec.model.share_range() or self.spec.model.varies_over_trials[0]
+        return tied.centre, tied.width
 
     def _look_up(self, name: str, role: Given) -> Floats:
         table, frame = pd.DataFrame(role.table), self.scored.frame

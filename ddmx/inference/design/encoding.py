@@ -48,7 +48,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Encoding:
     """The ``rules`` for scoring trials, a `Recipe` for each free parameter, the ``discrete``
-    columns that label estimates, the ``coupling`` of ``z`` and ``sz`` in a `Layout`, and a
+    columns that label estimates, the ``coupling`` of two parameters in a `Layout`, and a
     signature of the ``model``'s dynamics."""
 
     rules: Rules
@@ -123,9 +123,13 @@ def _without_empty_cells(formula: Formula, labels: list[str], frame: pd.DataFram
 
 
 def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> int:
-    """Choose how the start range is kept between the bounds when neither z nor sz is a number."""
-    z, sz = spec.roles["z"], spec.roles["sz"]
-    if isinstance(z, float) or isinstance(sz, float) or not {"z", "sz"} & set(recipes):
+    """Choose how a range of shares is kept between 0 and 1, unless its centre or width is fixed."""
+    tied = spec.model.share_range()
+    if (
+        tied is None
+        or (both := {tied.centre, tied.width}) & set(spec.fixed)
+        or not both & set(recipes)
+    ):
         return layout.UNCOUPLED
 
     def can_yield(name: str, other: str) -> bool:
@@ -139,9 +143,9 @@ def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> in
             and has_a_value_per_cell(len(recipes[name].names), frame, columns)
         )
 
-    if can_yield("z", "sz"):
-        return layout.Z_IN_ROOM_OF_SZ
-    return layout.SZ_IN_ROOM_OF_Z if can_yield("sz", "z") else layout.SZ_AT_WALL
+    if can_yield(tied.centre, tied.width):
+        return layout.CENTRE_YIELDS
+    return layout.WIDTH_YIELDS if can_yield(tied.width, tied.centre) else layout.WIDTH_AT_WALL
 
 
 def _stored(

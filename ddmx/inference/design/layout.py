@@ -12,11 +12,11 @@ from numba import njit
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.formulas.links import ABS, IDENTITY, LOG, SQUARE
 from ddmx.solvers.compiled.decorators import inline, kernel, routine
-from ddmx.solvers.contract import SZ, Cells, Z
+from ddmx.solvers.contract import Cells
 
-# How free z and sz keep the start range between the bounds: one is a share of the room that the
-# other leaves, or a wall holds sz back.
-UNCOUPLED, Z_IN_ROOM_OF_SZ, SZ_IN_ROOM_OF_Z, SZ_AT_WALL = range(4)
+# How a model's `share_range` is kept between 0 and 1 when its centre and width are both estimated:
+# one yields, by being a share of the room that the other leaves, or a wall holds the width back.
+UNCOUPLED, CENTRE_YIELDS, WIDTH_YIELDS, WIDTH_AT_WALL = range(4)
 Wall = tuple[float, float, float, float]
 NO_WALL: Wall = (-math.inf, math.inf, 0.0, 0.0)
 
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     ``walls[p]`` keeps a formula within bounds that its link does not. On the link's scale it holds
     the low and the high bound, at which values are cut; a margin inside them; and the stiffness of
     a quadratic penalty beyond that margin, which keeps a fit from relying on the cut. Its last row
-    is the wall at which the start range would cross a bound.
+    is the wall of the ``coupling``, which ties the two parameters numbered ``coupled``.
     """
 
     matrix: Floats
@@ -47,10 +47,11 @@ class Layout(NamedTuple):
     walls: Floats
     signed: Bools
     coupling: int
+    coupled: tuple[int, int]
 
 
 @inline
-def _natural(link: int, low: float, high: float, eta: float) -> tuple[float, float]:
+def _linked(link: int, low: float, high: float, eta: float) -> tuple[float, float]:
     """Return a link's value and slope."""
     if link == ABS:
         return abs(eta), math.copysign(1.0, eta)
@@ -116,7 +117,7 @@ def expand_one(
         if row < 0:
             value = low
             if k1 > k0:
-                value, slopes[p, at] = _natural(link, low, high, coefs[k0])
+                value, slopes[p, at] = _linked(link, low, high, coefs[k0])
             for i in range(n):
                 out[i] = value
         else:
@@ -133,20 +134,21 @@ def expand_one(
             for i in range(n if link != IDENTITY else 0):
                 if out[i] != eta:
                     eta = out[i]
-                    value, slope = _natural(link, low, high, eta)
+                    value, slope = _linked(link, low, high, eta)
                 out[i], slopes[p, at + i] = value, slope
         if layout.signed[p]:
             sign = layout.sign[c0:c1]
             for i in range(n):
                 out[i] *= sign[i]
+    c, w = layout.coupled
     for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
-        z, sz = values[Z, i], values[SZ, i]
-        if layout.coupling == Z_IN_ROOM_OF_SZ:
-            values[Z, i], slopes[-1, i] = sz / 2 + (1 - sz) * z, z
-        elif layout.coupling == SZ_IN_ROOM_OF_Z:
-            values[SZ, i], slopes[-1, i] = sz * 2 * min(z, 1 - z), sz
+        centre, width = values[c, i], values[w, i]
+        if layout.coupling == CENTRE_YIELDS:
+            values[c, i], slopes[-1, i] = width / 2 + (1 - width) * centre, centre
+        elif layout.coupling == WIDTH_YIELDS:
+            values[w, i], slopes[-1, i] = width * 2 * min(centre, 1 - centre), width
         else:
-            values[SZ, i], slopes[-1, i] = min(sz, 2 * min(z, 1 - z)), sz
+            values[w, i], slopes[-1, i] = min(width, 2 * min(centre, 1 - centre)), width
 
 
 @inline
@@ -180,19 +182,20 @@ def collapse_one(
     if n == 0:
         out[:] = 0.0
         return penalty
+    c, w = layout.coupled
     for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
-        z, raw = values[Z, i], slopes[-1, i]
-        if layout.coupling == Z_IN_ROOM_OF_SZ:
-            gradient[SZ, i] += gradient[Z, i] * (0.5 - raw)
-            gradient[Z, i] *= 1 - values[SZ, i]
-        elif layout.coupling == SZ_IN_ROOM_OF_Z:
-            gradient[Z, i] += gradient[SZ, i] * math.copysign(2 * raw, 0.5 - z)
-            gradient[SZ, i] *= 2 * min(z, 1 - z)
+        centre, raw = values[c, i], slopes[-1, i]
+        if layout.coupling == CENTRE_YIELDS:
+            gradient[w, i] += gradient[c, i] * (0.5 - raw)
+            gradient[c, i] *= 1 - values[w, i]
+        elif layout.coupling == WIDTH_YIELDS:
+            gradient[c, i] += gradient[w, i] * math.copysign(2 * raw, 0.5 - centre)
+            gradient[w, i] *= 2 * min(centre, 1 - centre)
         else:
-            excess = max(raw - 2 * min(z, 1 - z) + layout.walls[-1, 2], 0.0)
-            push, cut = layout.walls[-1, 3] * excess, gradient[SZ, i] * (raw > values[SZ, i])
-            gradient[Z, i] += (cut + push) * math.copysign(2.0, 0.5 - z)
-            gradient[SZ, i] -= cut + push
+            excess = max(raw - 2 * min(centre, 1 - centre) + layout.walls[-1, 2], 0.0)
+            push, cut = layout.walls[-1, 3] * excess, gradient[w, i] * (raw > values[w, i])
+            gradient[c, i] += (cut + push) * math.copysign(2.0, 0.5 - centre)
+            gradient[w, i] -= cut + push
             penalty += 0.5 * push * excess
     for p in range(rows):
         k0, k1, row = layout.first[p], layout.first[p + 1], layout.row[p]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ddmx.arrays import Floats
+from ddmx.data.conditions import group_rows
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.rank import determined
@@ -11,6 +11,7 @@ from ddmx.inference.design.scored import UNANSWERED, ScoredTrials
 from ddmx.inference.formulas.expressions import Categories
 from ddmx.inference.formulas.formula import columns_of
 from ddmx.inference.spec import Spec
+from ddmx.responses import NO_RESPONSE
 
 _MANY_UNANSWERED = 0.05
 _NO_ACCIDENT = 30
@@ -67,8 +68,8 @@ def refuse_mistakes(design: Design) -> None:
 
 def accuracy_as_response(scored: ScoredTrials) -> str:
     """Say so if one response prevails whatever the stimulus, as 'correct' would."""
-    stimulus, answered = scored.sign * scored.flip, scored.side != 0
-    sides = [(scored.side * scored.flip)[answered & (stimulus == s)] for s in (-1, 1)]
+    stimulus, side = scored.sign * scored.flip, 2 * scored.flipped(scored.response) - 1
+    sides = [side[scored.answered & (stimulus == s)] for s in (-1, 1)]
     if scored.rules.coding == "response" or min(map(len, sides)) < _NO_ACCIDENT:
         return ""
     low, high = sorted((side.mean() for side in sides), key=abs)
@@ -88,27 +89,29 @@ def lone_levels(design: Design) -> list[str]:
 
 
 def _restates(column: pd.Series, scored: ScoredTrials) -> str:
-    answered = scored.side != 0
+    answered = scored.answered
     if answered.sum() < _NO_ACCIDENT:
         return ""
     codes, levels = pd.factorize(column[answered], sort=True)
-    response = (scored.side * scored.flip)[answered]
-    if len(levels) == 2:
-        stimulus = (scored.sign * scored.flip)[answered]
+    if len(levels) <= scored.n_responses:
+        response, target = (
+            scored.flipped(one)[answered] for one in (scored.response, scored.target)
+        )
         # Where no one errs, the stimulus itself agrees with the response.
-        if _same(codes, response) and not _same(codes, stimulus):
+        if _same(codes, response) and not _same(codes, target):
             return "response"
-        known = stimulus != 0
-        return "accuracy" if _same(codes[known], (response * stimulus)[known]) else ""
+        known = target != NO_RESPONSE
+        return "accuracy" if _same(codes[known], scored.erred[answered][known]) else ""
     if column.dtype.kind not in "iuf" or len(levels) < _NO_ACCIDENT:
         return ""
     steps = np.diff(codes[np.lexsort((codes, scored.time[answered]))])
     return "RT" if (steps >= 0).all() else ""
 
 
-def _same(codes: np.ndarray, signs: Floats) -> bool:
-    """Return whether two levels go with two signs, each of which occurs a few times."""
-    return abs((2 * codes - 1) @ signs) == len(codes) and np.bincount(codes, minlength=2).min() > 2
+def _same(codes: np.ndarray, others: np.ndarray) -> bool:
+    """Return whether several levels go one to one with ``others``, and each occurs a few times."""
+    pairs = np.bincount(group_rows([codes, others], len(codes))[0])
+    return 1 < len(pairs) == len(pd.unique(codes)) == len(pd.unique(others)) and pairs.min() > 2
 
 
 def _signed_term(design: Design, name: str) -> str:

@@ -14,9 +14,8 @@ from ddmx.inference.spec import Free, Spec
 
 Range = tuple[float, float]
 
-_WIDTHS = ("sv", "sz", "st0")
-"""The likelihood is even in these, so that zero is always a stationary point."""
 _EDGE = 1e-9
+"""How far the centre of a range of shares keeps from 0 and 1, where a model is undefined."""
 _USUAL_MEDIANS = (0.2, 2.0)
 """The median RTs, in seconds, that the models' declared ranges are meant for."""
 
@@ -49,10 +48,10 @@ def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
     """
     role, parameter = _role(spec, name), spec.declared[name]
     usual = Link.onto(*parameter.domain) if parameter.domain else Link(IDENTITY)
-    if name == "z":
+    if _is_centre_of_shares(spec, name):
         usual = Link(LOGIT, _EDGE, 1 - _EDGE)
     if drawn_by_cell and parameter.domain:
-        usual = Link.onto(*_within_room(spec, name, parameter.domain, bounded=False))
+        usual = Link.onto(*_within_room(spec, name, parameter.domain))
     if role.link is None:
         bounded = role.bounds or not parameter.domain
         return Link(LOGIT, *allowed(spec, name)) if drawn_by_cell and bounded else usual
@@ -65,23 +64,23 @@ def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
     return usual if role.link == usual.name else others[role.link]
 
 
-def search_link(name: str, bounds: Range) -> Link:
+def search_link(spec: Spec, name: str, bounds: Range) -> Link:
     """Return the scale on which a single value is best searched between its bounds."""
     low, high = bounds
     if name == "p_outlier":
         # The root of a rate has the same curvature everywhere, down to no lapses at all.
         return Link(SQUARE, low)
-    if name in _WIDTHS and low == 0:
+    if low == 0 and any(name == one.width for one in spec.model.varies_over_trials):
         return Link(ABS)
-    return Link(LOG if name != "z" and 0 < 20 * low <= high else IDENTITY)
+    return Link(LOG if 0 < 20 * low <= high and not _is_centre_of_shares(spec, name) else IDENTITY)
 
 
 def ranges(spec: Spec, name: str, link: Link, slower: float) -> Ranges:
     """Return a parameter's ranges in a task that is ``slower`` times as slow as usual."""
-    role, parameter, noise = _role(spec, name), spec.declared[name], spec.roles["noise"]
+    role, parameter = _role(spec, name), spec.declared[name]
     unit = slower ** parameter.dimension[0]
-    if isinstance(noise, float) and not role.bounds:
-        unit *= noise ** parameter.dimension[1]
+    if not role.bounds:
+        unit *= spec.fixed.get(spec.model.scale_parameter or "", 1.0) ** parameter.dimension[1]
     ends = np.clip([*parameter.bounds, *np.multiply(parameter.bounds, unit)], *parameter.valid)
     low, high = _within_room(spec, name, role.bounds or (ends.min(), ends.max()))
     low, high = max(low, link.reach[0]), min(high, link.reach[1])
@@ -103,22 +102,19 @@ def _role(spec: Spec, name: str) -> Free:
     return role
 
 
-def _within_room(spec: Spec, name: str, wanted: Range, bounded: bool = True) -> Range:
+def _is_centre_of_shares(spec: Spec, name: str) -> bool:
+    shares = spec.model.share_range()
+    return shares is not None and name == shares.centre
+
+
+def _within_room(spec: Spec, name: str, wanted: Range) -> Range:
     """Narrow a range to what fixed values of other parameters leave to ``name``."""
-    z, sz, t0, st0 = (spec.roles[other] for other in ("z", "sz", "t0", "st0"))
-    least, most = -math.inf, math.inf
-    if name == "z":
-        least = max(sz / 2 if isinstance(sz, float) else 0.0, _EDGE)
-        most = 1 - least
-    elif name == "sz" and isinstance(z, float):
-        most = 2 * min(z, 1 - z)
-    elif name == "t0" and isinstance(st0, float):
-        least = st0 / 2
-    elif name == "st0" and isinstance(t0, float):
-        most = 2 * t0
-    elif name in ("a", "noise") and bounded and _role(spec, name).bounds:
-        least = 1e-6
-    low, high = float(max(wanted[0], least)), float(min(wanted[1], most))
+    rooms = [wanted, *(one.room(name, spec.fixed) for one in spec.model.varies_over_trials)]
+    if _is_centre_of_shares(spec, name):
+        rooms.append((_EDGE, 1 - _EDGE))
+    if wanted[0] == 0 < spec.declared[name].valid[0]:
+        rooms.append((1e-6, math.inf))  # Zero stands for the open end of a positive range.
+    low, high = float(max(room[0] for room in rooms)), float(min(room[1] for room in rooms))
     if low >= high:
         raise DdmxError(f"The other parameters leave {name} no room in its bounds. Fix it instead.")
     return low, high

@@ -1,4 +1,4 @@
-"""How trials meet a spec: which are scored, which bound each reached, and over what interval."""
+"""How trials meet a spec: which are scored, which response each gave, and over what interval."""
 
 import hashlib
 import json
@@ -16,12 +16,15 @@ from ddmx.data.row_counts import dropped_unanswered
 from ddmx.errors import DdmxError
 from ddmx.inference.spec import Spec
 from ddmx.limits import check_limit
-from ddmx.observation.cutoffs import lapse_between
+from ddmx.observation.lapses import lapse_probability
+from ddmx.responses import NO_RESPONSE, index_of
 from ddmx.solvers.contract import Cutoffs, Observations
 
 UNANSWERED = "unanswered, and the spec has no deadline"
 _SAFE_RESOLUTION = 0.001
+"""The finest step in which labs record RTs."""
 _LEAST_WINDOW = 5.0
+"""HDDM's lapse window, so that shares of lapses compare with published ones."""
 _STRAY = 10
 """An RT of this many times its subject's median does not widen their lapse window."""
 
@@ -64,13 +67,13 @@ class Rules:
             deadline = spec.deadline
             frame = ddmx.data.to_frame(trials, [deadline] if isinstance(deadline, str) else [])
             omissions = not (frame["rt"] > frame.get(deadline, deadline)).any()
-        resolution = spec.rt_resolution
+        resolution, sided = spec.rt_resolution, spec.model.n_responses == 2
+        if resolution is None:
+            resolution = _SAFE_RESOLUTION * spec.model.decides_instantly(spec.fixed)
         return cls(
-            coding=spec.coding or ("stimulus" if "stimulus" in trials else "response"),
+            coding=spec.coding or ("stimulus" if sided and "stimulus" in trials else "response"),
             require=list(require),
-            resolution=_SAFE_RESOLUTION * starts_at_bound(spec)
-            if resolution is None
-            else resolution,
+            resolution=resolution,
             rt_range=kept,
             omissions=omissions,
             strays=spec.outlier_window is None,
@@ -84,18 +87,21 @@ class ScoredTrials:
     """The trials that enter a likelihood, subject by subject.
 
     Each array has a value per row of ``frame``. ``position`` is the trial's place in its Dataset.
-    ``time`` is the RT, or the deadline of a censored trial. ``side`` is the bound that was reached,
-    or 0 if censored. ``flip`` turns a side back into a response, and ``sign`` multiplies the
+    ``time`` is the RT, or the deadline of an unanswered trial. ``response`` is the index of the
+    model's response, or `NO_RESPONSE`; ``target`` is likewise that of the correct one. ``flip`` is
+    -1 where the model's two responses are the trial's in reverse, and ``sign`` multiplies the
     signed parameters. Lapses are uniform up to ``window``.
     """
 
     rules: Rules
+    n_responses: int
     frame: pd.DataFrame
     subjects: pd.Index
     subject: Ints
     position: Ints
     time: Floats
-    side: Floats
+    response: Floats
+    target: Floats
     flip: Floats
     sign: Floats
     deadline: Floats
@@ -116,21 +122,34 @@ class ScoredTrials:
         return np.bincount(self.subject, values, len(self.subjects)).astype(float)
 
     @property
-    def lapse(self) -> Floats:
-        """Each trial's likelihood if it is a lapse: a density, or a probability if censored."""
-        density = ((self.time <= self.window) | self.rules.strays) * 0.5 / self.window
-        return np.where(self.side == 0, lapse_between(self.time, np.inf, self.window), density)
+    def answered(self) -> Bools:
+        return self.response != NO_RESPONSE
 
-    def events(self, order: Ints) -> Observations:
-        """Return the trials, in the given order, as events for a solver."""
-        time, side, resolution = self.time[order], self.side[order], self.rules.resolution
+    @property
+    def erred(self) -> Bools:
+        return self.answered & (self.target != NO_RESPONSE) & (self.response != self.target)
+
+    def flipped(self, index: Floats, rows: Any = ...) -> Floats:
+        """Turn the model's responses on some trials into the recorded ones, or those into its."""
+        return np.where((self.flip[rows] < 0) & (index != NO_RESPONSE), 1 - index, index)
+
+    @property
+    def lapse(self) -> Floats:
+        """Each trial's likelihood if it is a lapse: a density, or a probability if unanswered."""
+        time = np.minimum(self.time, self.window) if self.rules.strays else self.time
+        end = np.where(self.answered, time, np.inf)
+        return lapse_probability(time, end, self.response, self.window, self.n_responses)
+
+    def observations(self, order: Ints) -> Observations:
+        """Return the trials in the given order, each as the interval in which its RT lay."""
+        time, answered, resolution = self.time[order], self.answered[order], self.rules.resolution
         low = high = time
         if resolution:
             low, high = time - resolution / 2, time + resolution / 2
-        if (censored := side == 0).any():
-            low, high = np.where(censored, time, low), np.where(censored, np.inf, high)
-        lapse = self.lapse[order] * np.where(censored, 1.0, resolution or 1.0)
-        return Observations(low, high, side, np.ones(time.size), lapse)
+        if not answered.all():
+            low, high = np.where(answered, low, time), np.where(answered, high, np.inf)
+        lapse = self.lapse[order] * np.where(answered, resolution or 1.0, 1.0)
+        return Observations(low, high, self.response[order], np.ones(time.size), lapse)
 
     def cutoffs(self, trial: Ints, count: np.ndarray) -> Cutoffs:
         """Return which RTs could be recorded in cells of ``count`` trials like the given ones."""
@@ -153,12 +172,13 @@ class ScoredTrials:
     @property
     def per_second(self) -> Floats:
         """What turns each trial's log probability into a log density."""
-        return np.where(self.side == 0, 0.0, -np.log(self.rules.resolution or 1.0))
+        return np.where(self.answered, -np.log(self.rules.resolution or 1.0), 0.0)
 
     def digest(self, extra: object = None) -> str:
         """Identify the trials and their censoring. Likelihoods compare only where this agrees."""
         digest = hashlib.sha256(json.dumps([self.subjects.astype(str).tolist(), extra]).encode())
-        arrays = [self.subject, self.time, self.side * self.flip + 0.0]
+        outcome = np.where(self.answered, 2 * self.flipped(self.response) - 1, 0.0)
+        arrays = [self.subject, self.time, outcome]
         if self.truncated:
             arrays += self.cutoffs(np.arange(len(self.time)), self.time)[1:4]
         for values in arrays:
@@ -170,11 +190,20 @@ def score_trials(
     spec: Spec, trials: xr.Dataset, rules: Rules, windows: Floats | None
 ) -> ScoredTrials:
     """Apply the rules to some trials. Without ``windows``, each subject's is found from theirs."""
+    if (count := len(ddmx.data.response_codes(trials))) != spec.model.n_responses:
+        raise DdmxError(
+            f"Model {spec.model.name!r} has {spec.model.n_responses} responses, and these trials "
+            f"have {count}. Use another model, or read the trials with other `responses`."
+        )
     frame, position, left_out = _scored(spec, trials, rules)
     deadline, rt = _deadline(spec, frame), frame["rt"].to_numpy()
     ones, answered = np.ones(len(frame)), rt <= deadline
     stimulus = ones if rules.coding == "response" else _stimulus(frame, rules)
     flip = stimulus if rules.coding == "accuracy" else ones
+    sign = stimulus if rules.coding == "stimulus" else ones
+    target = np.where(sign, index_of(sign, 2), np.nan)
+    if count > 2:
+        target = np.array(frame.get("stimulus", np.nan * ones), dtype=float)
     subjects = trials.indexes["subject"]
     subject, time = subjects.get_indexer(frame["subject"]), np.where(answered, rt, deadline)
     if windows is None:
@@ -186,14 +215,18 @@ def score_trials(
             np.maximum.at(windows, subject, reach)
     return ScoredTrials(
         rules=rules,
+        n_responses=count,
         frame=frame,
         subjects=subjects,
         subject=subject,
         position=position,
         time=time,
-        side=np.where(answered, frame["response"].to_numpy() * flip, 0.0),
+        response=np.where(
+            answered, index_of(frame["response"].to_numpy() * flip, count), NO_RESPONSE
+        ),
+        target=np.nan_to_num(target, nan=NO_RESPONSE),
         flip=flip,
-        sign=stimulus if rules.coding == "stimulus" else ones,
+        sign=sign,
         deadline=deadline,
         window=windows[subject],
         left_out=left_out,
@@ -220,7 +253,7 @@ def _scored(spec: Spec, trials: xr.Dataset, rules: Rules) -> tuple[pd.DataFrame,
     needed = [*spec.columns, *rules.require]
     needed += ["stimulus"] * (rules.coding != "response")
     needed += [spec.deadline] if isinstance(spec.deadline, str) else []
-    frame = trial_table(trials, needed, rules)
+    frame = trial_table(trials, needed + ["stimulus"] * ("stimulus" in trials), rules)
     check_limit("trials", len(frame), "Fit the subjects in groups.")
     faults = {f"no value for {name}": frame[name].isna() for name in dict.fromkeys(needed)}
     rt, deadline = frame["rt"], _deadline(spec, frame)
@@ -263,11 +296,3 @@ def _stimulus(frame: pd.DataFrame, rules: Rules) -> Floats:
             "Use coding='stimulus' or filter them out."
         )
     return sign
-
-
-def starts_at_bound(spec: Spec) -> bool:
-    """Return whether decisions can take no time, which puts a spike in the density at ``t0``."""
-    z, sz, st0 = (spec.roles[name] for name in ("z", "sz", "st0"))
-    if sz == 0 or (isinstance(st0, float) and st0 > 0):
-        return False
-    return not (isinstance(z, float) and isinstance(sz, float) and min(z, 1 - z) - sz / 2 > 0.02)

@@ -131,7 +131,7 @@ class Space(Design):
         self.design, self.sampled = design, sampled
         self.slower = slower or float(np.nanmedian(time_scales(design.scored)))
         self.terms = {name: self._coordinates(name) for name in design.terms}
-        self.start_wall = self._stiffened(NO_WALL, 0.5)
+        self.coupling_wall = self._stiffened(NO_WALL, 0.5)
 
     @cached_property
     def shared(self) -> Bools:
@@ -215,7 +215,7 @@ class Space(Design):
         )
         basis = self._basis(name, role, per_condition)
         bounds, typical = ranges(self.spec, name, term.link, self.slower)
-        link, wall = search_link(name, bounds), NO_WALL
+        link, wall = search_link(self.spec, name, bounds), NO_WALL
         if not per_condition:
             link, wall = term.link, term.wall
         if wall != NO_WALL:

@@ -10,7 +10,7 @@ from ddmx.inference.design.layout import expand
 from ddmx.inference.design.mistakes import accuracy_as_response
 from ddmx.inference.design.space import Space
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.observation.cutoffs import log_recorded
+from ddmx.responses import NO_RESPONSE
 from ddmx.solvers.contract import DEFAULT, P_OUTLIER, Cutoffs
 
 _TRIALS_PER_COEFFICIENT = 10
@@ -44,13 +44,13 @@ class Cautions:
         def share(marks: np.ndarray) -> Floats:
             return scored.total(marks) / np.maximum(trials, 1)
 
-        answered, erred = scored.side != 0, scored.side * scored.sign < 0
+        answered, erred = scored.answered, scored.erred
         rate = cells.by_trial(cells.values[P_OUTLIER])
         with np.errstate(over="ignore", invalid="ignore"):
             lapse = rate * scored.lapse * np.exp(-by_trial - cells.by_trial(cells.log_recorded))
         lapse = np.where(answered, np.nan_to_num(lapse).clip(0, 1), 0.0)
         expected, lapses = np.minimum(share(rate), _USUAL_LAPSES), share(lapse)
-        one_sided = (share(scored.side > 0) == 0) | (share(scored.side < 0) == 0)
+        lacking = np.any([share(scored.response == k) == 0 for k in range(scored.n_responses)], 0)
         hasty = share(answered & (scored.time < _FASTEST_DECISION))
         for s in np.flatnonzero(design.usable):
             remarks = self.by_subject[s]
@@ -62,8 +62,12 @@ class Cautions:
                 )
             if lapses[s] > 2 * _USUAL_LAPSES + 1 / np.sqrt(trials[s]):
                 remarks.append(f"{lapses[s]:.0%} of trials fit only as lapses")
-        self.add(design.usable & one_sided, "all responses at one bound")
-        self.add(design.usable & ~one_sided & (share(erred) == 0), "no errors")
+        remark = (
+            "all responses at one bound" if scored.n_responses == 2 else "a response is never given"
+        )
+        self.add(design.usable & lacking, remark)
+        flawless = (share(scored.target != NO_RESPONSE) > 0) & (share(erred) == 0)
+        self.add(design.usable & ~lacking & flawless, "no errors")
         absorbed = (share(erred) > 0) & (scored.total(erred * (1 - lapse)) < 0.5)
         self.add(design.usable & absorbed, "no errors apart from lapses")
         self._add_abrupt_end(cells.beyond_the_slowest(), trials)
@@ -89,7 +93,7 @@ class Cautions:
     def add_coarse_bins(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
         """Say where quantiles hold too little of the RTs for G² to be unbiased."""
         scored = space.scored
-        errors = scored.total(scored.side * scored.sign < 0)
+        errors = scored.total(scored.erred)
         few = (errors > 0) & (errors < _ERRORS_FOR_QUANTILES)
         self.add(space.usable & few, "few errors for G²: use mle")
         if "p_outlier" in space.terms:
@@ -134,7 +138,7 @@ class _Cells:
         self.cutoffs = likelihood.cutoffs.take(self.cells)
         self.log_recorded = np.zeros(len(self.cells))
         if likelihood.truncated:
-            self.log_recorded = log_recorded(likelihood.solver, self.values, self.cutoffs)
+            self.log_recorded = likelihood.model.log_recorded(self.values, self.cutoffs)
 
     def by_trial(self, by_cell: Floats) -> Floats:
         layout, order = self.likelihood.layout, self.likelihood.order
@@ -145,10 +149,10 @@ class _Cells:
         return out
 
     def beyond_the_slowest(self) -> Floats:
-        """Return how many trials the diffusion expects beyond each subject's slowest RT."""
+        """Return how many trials the decision process expects beyond each subject's slowest RT."""
         scored, example = self.likelihood.design.scored, self.likelihood.example[self.cells]
         subject, slowest = scored.subject[example], np.zeros(len(scored.subjects))
-        np.maximum.at(slowest, scored.subject, scored.time * (scored.side != 0))
+        np.maximum.at(slowest, scored.subject, scored.time * scored.answered)
         beyond = self.cutoffs._replace(
             low=slowest[subject],
             high=np.minimum(self.cutoffs.high, scored.deadline[example]),
@@ -157,7 +161,7 @@ class _Cells:
         return self._expected(beyond, beyond.low < beyond.high)
 
     def omissions(self) -> Floats:
-        """Return how many omissions the diffusion expects of each subject."""
+        """Return how many omissions the decision process expects of each subject."""
         deadline = self.likelihood.design.scored.deadline[self.likelihood.example[self.cells]]
         never = np.full(len(deadline), np.inf)
         late = self.cutoffs._replace(low=deadline, high=never, late=never)
@@ -166,7 +170,7 @@ class _Cells:
     def _expected(self, events: Cutoffs, possible: Bools) -> Floats:
         scored, values = self.likelihood.design.scored, self.values[:, possible]
         lapses, values[P_OUTLIER] = values[P_OUTLIER].copy(), 0.0
-        log = log_recorded(self.likelihood.solver, values, events.take(possible), rough=True)
+        log = self.likelihood.model.log_recorded(values, events.take(possible), rough=True)
         counts = (1 - lapses) * events.weight[possible] * np.exp(log - self.log_recorded[possible])
         subject = scored.subject[self.likelihood.example[self.cells[possible]]]
         return np.bincount(subject, np.nan_to_num(counts), len(scored.subjects)).astype(float)

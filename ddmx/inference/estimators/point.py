@@ -141,7 +141,7 @@ def _failures(space: Space, optima: Optima) -> np.ndarray:
     """Return why each subject's fit cannot be used, or nothing."""
     failures = np.where(space.n_trials > 0, "no value for a given parameter", "no trials")
     failures, counts = failures.astype(object), space.own.sum(axis=1)
-    answered = space.scored.total(space.scored.side != 0)
+    answered = space.scored.total(space.scored.answered)
     for row, s in enumerate(optima.subjects):
         if answered[s] <= counts[s]:
             failures[s] = f"{answered[s]:.0f} answered trials cannot fix {counts[s]} parameters"

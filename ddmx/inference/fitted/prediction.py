@@ -16,11 +16,13 @@ from ddmx.inference.design.layout import expand
 from ddmx.inference.design.scored import trial_table
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.limits import check_limit
-from ddmx.models.distribution import require_resolved
-from ddmx.observation.cutoffs import lapse_between, log_recorded
-from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Cells, Observations
+from ddmx.models.base import require_resolved
+from ddmx.observation.lapses import lapse_probability
+from ddmx.observation.model import ObservationModel
+from ddmx.observation.nondecision import earliest
+from ddmx.responses import codes_of
+from ddmx.solvers.contract import P_OUTLIER, Cells, Observations
 
-RESPONSES = np.array([-1.0, 1.0])
 _STEPS = np.linspace(0, 1, 601) ** 3
 _CELLS_AT_ONCE = 256
 
@@ -45,28 +47,24 @@ class _Mixture(NamedTuple):
         trial, values = self.trial[cells], np.ascontiguousarray(self.values[:, cells])
         shortest, longest = scored.rules.rt_range or (0, np.inf)
         first, last = shortest or -np.inf, np.minimum(scored.deadline[trial, None, None], longest)
-        side, window = (
-            scored.flip[trial, None, None] * RESPONSES[:, None],
-            scored.window[trial[0]],
-        )
+        each = np.arange(model.n_responses, dtype=float)
+        response = scored.flipped(each[:, None], trial[:, None, None])
         kept = (low < last) & (high >= first if low is high else high > first)
         ends = (
             np.where(kept, np.maximum(low, first), low),
             np.where(kept, np.minimum(high, last), high),
         )
-        begin, end, side = (a.flatten() for a in np.broadcast_arrays(*ends, side))
-        if low is high:
-            end, lapse = begin, ((begin >= 0) & (begin <= window)) / window
-        else:
-            lapse = lapse_between(begin, end, window)
-        edges = 2 * len(low) * np.arange(len(cells) + 1)
-        events = Observations(begin, end, side, np.ones(side.size), lapse / 2)
-        log = model.solver().pointwise(values, events, Cells(edges[:-1], edges[1:]))
-        log = log.reshape(len(cells), 2, -1)
-        if scored.truncated:
-            log -= log_recorded(model.solver(), values, scored.cutoffs(trial, cells))[:, None, None]
+        begin, end, response = (a.flatten() for a in np.broadcast_arrays(*ends, response))
+        end = begin if low is high else end
+        lapse = lapse_probability(begin, end, response, scored.window[trial[0]], len(each))
+        log = ObservationModel(model.solver()).pointwise(
+            values,
+            Observations(begin, end, response, np.ones(end.size), lapse),
+            Cells.of_sizes(np.full(len(cells), len(each) * len(low))),
+            scored.cutoffs(trial, cells) if scored.truncated else None,
+        )
         require_resolved(model, log)
-        return np.exp(log) * kept
+        return np.exp(log).reshape(len(cells), len(each), -1) * kept
 
 
 def predict(
@@ -124,7 +122,7 @@ def predict(
     cell, example = design.group([condition, scored.flip, scored.deadline])
     layout, sizes = design.layout(example), np.bincount(cell)
 
-    shape = len(design.subjects), len(conditions), 2
+    shape = len(design.subjects), len(conditions), scored.n_responses
     check_limit("bytes in one array", 8 * int(np.prod(shape)) * len(times), "Use fewer times.")
     extra = {"probability": (), "mean_rt": (), "rt_quantile": (len(quantiles),)}
     extra |= dict.fromkeys(("density", "cdf"), times.shape)
@@ -145,7 +143,11 @@ def predict(
     dims, last = ("subject", "condition", "response"), {"rt_quantile": "quantile"}
     variables = {n: ((*dims, last.get(n, "time"))[: a.ndim], a) for n, a in out.items()}
     coords = {"subject": as_array(design.subjects), "condition": as_array(conditions.index)}
-    coords |= {"response": RESPONSES, "time": times, "quantile": np.array(quantiles, dtype=float)}
+    coords |= {
+        "response": codes_of(shape[2]),
+        "time": times,
+        "quantile": np.array(quantiles, dtype=float),
+    }
     labels = condition_labels(conditions, [*coords, *variables, "n_trials"])
     return xr.Dataset({**variables, "n_trials": (dims[:2], n_trials)}, {**coords, **labels})
 
@@ -155,7 +157,7 @@ def _summaries(
 ) -> dict[str, Floats]:
     """Sum the probabilities of short intervals, which crowd where the density rises."""
     scored, values = mixture.design.scored, mixture.values
-    onset, window = (values[T0] - values[ST0] / 2).min(), scored.window[mixture.trial[0]]
+    onset, window = earliest(values).min(), scored.window[mixture.trial[0]]
     ends = [0, window, *np.unique(scored.deadline[mixture.trial])[:20], *times]
     ends += scored.rules.rt_range or ()
     grid = np.unique(np.r_[onset + horizon * _STEPS, ends])

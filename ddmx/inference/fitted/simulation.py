@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ddmx.arrays import Floats, Ints
+from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.limits import check_limit
-from ddmx.models.distribution import draw
+from ddmx.models.base import require_resolved
+from ddmx.observation.model import ObservationModel
+from ddmx.responses import codes_of
 from ddmx.solvers.contract import P_OUTLIER
-
-_MOST_REDRAWS = 2000
 
 
 def simulate(
@@ -80,60 +80,32 @@ def simulate_design(
         np.bincount(cell),
     )
     edges, position = np.r_[0, np.cumsum(sizes)], scored.position
+    model = ObservationModel(design.spec.model.solver())
     sets = coefs if coefs.ndim == 3 else coefs[None]
     for s in np.flatnonzero(design.usable & np.isfinite(sets).all(axis=(0, 2))):
         c0, c1 = layout.start[s : s + 2]
         rows = order[edges[c0] : edges[c1]]
         values = expand(layout, np.ascontiguousarray(sets[:, s]), np.full(len(sets), s))[0]
         counts = np.tile(sizes[c0:c1], len(sets)) * (repeats // len(sets))
-        like = np.tile(example[c0:c1], len(sets))
-        time, side = _recorded(design, values, like, counts, rng, lapses)
+        values[P_OUTLIER] *= lapses
+        cutoffs = scored.cutoffs(np.tile(example[c0:c1], len(sets)), counts)
+        if (sampled := model.sample_recorded(values, counts, rng, cutoffs)) is None:
+            raise DdmxError(
+                f"Subject {design.subjects[s]}'s estimates give almost no RTs within the "
+                "cut-offs. Check that fit, or leave the subject out."
+            )
+        require_resolved(design.spec.model, sampled[0])
         # With one set of coefficients, the repeats of a trial were drawn one after another.
-        time, side = (
-            a.reshape(-1, repeats).T if len(sets) == 1 else a.reshape(repeats, -1)
-            for a in (time, side)
+        time, index = (
+            a.reshape(-1, repeats).T if len(sets) == 1 else a.reshape(repeats, -1) for a in sampled
         )
         late = ~((time <= scored.deadline[rows]) & np.isfinite(time))
         rt[:, s, position[rows]] = np.where(late, np.nan, np.maximum(time, 1e-6))
-        response[:, s, position[rows]] = np.where(late, np.nan, side * scored.flip[rows])
+        code = codes_of(scored.n_responses)[scored.flipped(index, rows).astype(int)]
+        response[:, s, position[rows]] = np.where(late, np.nan, code)
         omitted[:, s, position[rows]] = late
     answers, dims = {"rt": rt, "response": response, "omitted": omitted}, ("subject", "trial")
     if count is None:
         return trials.assign({name: (dims, values[0]) for name, values in answers.items()})
     trials = trials.rename({"repeat": "repeat_original"} if "repeat" in trials else {})
     return trials.assign({name: (("repeat", *dims), values) for name, values in answers.items()})
-
-
-def _recorded(
-    design: Design,
-    values: Floats,
-    trial: Ints,
-    counts: Ints,
-    rng: np.random.Generator,
-    lapses: bool,
-) -> tuple[Floats, Floats]:
-    """Draw ``counts[c]`` RTs and sides for cells like ``trial[c]``, each until it would be kept."""
-    scored = design.scored
-
-    def answers(counts: Ints) -> tuple[Floats, Floats]:
-        time, side = draw(design.spec.model, values[:, counts > 0], counts[counts > 0], rng)
-        if lapses:
-            lapse = np.flatnonzero(rng.random(time.size) < np.repeat(values[P_OUTLIER], counts))
-            time[lapse] = scored.window[trial[0]] * (1 - rng.random(lapse.size))
-            side[lapse] = rng.choice([-1.0, 1.0], lapse.size)
-        return time, side
-
-    time, side = answers(counts)
-    if not scored.truncated:
-        return time, side
-    cell, lost = np.repeat(np.arange(len(counts)), counts), np.arange(len(time))
-    for _ in range(_MOST_REDRAWS):
-        kept, rt = scored.cutoffs(trial[cell[lost]], lost), time[lost]
-        lost = lost[((rt < kept.low) | (rt > kept.high)) & (rt <= kept.late)]
-        if not lost.size:
-            return time, side
-        time[lost], side[lost] = answers(np.bincount(cell[lost], minlength=len(counts)))
-    raise DdmxError(
-        f"Subject {design.subjects[scored.subject[trial[0]]]}'s estimates give almost no RTs "
-        "within the cut-offs. Check that fit, or leave the subject out."
-    )

@@ -9,7 +9,7 @@ from ddmx.data.conditions import group_rows, has_levels
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.likelihood.trials import Likelihood
-from ddmx.observation.cutoffs import lapse_between
+from ddmx.observation.lapses import lapse_probability
 from ddmx.solvers.contract import Observations
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -47,27 +47,31 @@ def binned_likelihood(design: Design, bin_by: Sequence[str] = ()) -> tuple[Likel
         if len(np.unique(scored.deadline)) > 2:
             raise DdmxError("G² bins trials, so it needs few distinct deadlines. Use 'mle'.")
     shortest, longest = scored.rules.rt_range or (0, np.inf)
-    part, first = group_rows([cell, scored.side], len(cell))
+    part, first = group_rows([cell, scored.response], len(cell))
     order = np.argsort(part, kind="stable")
-    bins = []
+    bins, answered = [], scored.answered
     for trial, rows in zip(first, np.split(order, np.cumsum(np.bincount(part))[:-1]), strict=True):
-        side, deadline = scored.side[trial], scored.deadline[trial]
-        edges, shares = _cuts(scored.time[rows], merge) if side else (np.zeros(0), np.zeros(0))
+        response, deadline = scored.response[trial], scored.deadline[trial]
+        edges, shares = (
+            _cuts(scored.time[rows], merge) if answered[trial] else (np.zeros(0), np.zeros(0))
+        )
         inside = (shortest < edges) & (edges < min(deadline, longest))
         edges, shares = (
             np.r_[shortest or -np.inf, edges[inside], min(deadline, longest)],
             shares[inside],
         )
-        edges = edges if side else np.array([deadline, np.inf])
+        edges = edges if answered[trial] else np.array([deadline, np.inf])
         counts = len(rows) * np.diff(np.r_[0, shares, 1])
-        bins.append(np.broadcast_arrays(edges[:-1], edges[1:], side, counts, cell[trial]))
-    low, high, side, count, owner = np.concatenate(bins, axis=1)
+        bins.append(np.broadcast_arrays(edges[:-1], edges[1:], response, counts, cell[trial]))
+    low, high, response, count, owner = np.concatenate(bins, axis=1)
     owner = owner.astype(np.int64)
-    lapse = lapse_between(low, high, scored.window[example][owner]) / (1 + np.abs(side))
+    lapse = lapse_probability(
+        low, high, response, scored.window[example][owner], scored.n_responses
+    )
     subjects, end = len(design.subjects), np.cumsum(np.bincount(owner))
     saturated = count * np.log(count / np.bincount(cell)[owner])
     ceiling = np.bincount(scored.subject[example][owner], saturated, subjects)
-    events = Observations(low, high, side, count, lapse)
+    events = Observations(low, high, response, count, lapse)
     return Likelihood(design, example, end, events, np.zeros(subjects)), ceiling.astype(float)
 
 

@@ -85,19 +85,26 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
 
 
 def _coupling(spec: dict[str, Any]) -> int:
-    """In version 1, one of two estimated z and sz was nearly always a share of the other's room."""
-    if not all(isinstance(spec[name], str | dict) for name in ("z", "sz")):
+    """In version 1, the estimated centre or width of the start range nearly always yielded."""
+    start = Diffusion.share_range()
+    assert start is not None
+    names = start.centre, start.width
+    if not all(isinstance(spec[name], str | dict) for name in names):
         return layout.UNCOUPLED
-    z, sz = (as_role(name, spec[name], getattr(Diffusion, name)) for name in ("z", "sz"))
-    if isinstance(z, Free) and isinstance(sz, Free):
-        if z.bounds and sz.bounds and sz.bounds[1] / 2 <= min(z.bounds[0], 1 - z.bounds[1]):
+    centre, width = (as_role(name, spec[name], getattr(Diffusion, name)) for name in names)
+    if isinstance(centre, Free) and isinstance(width, Free):
+        if (
+            centre.bounds
+            and width.bounds
+            and width.bounds[1] / 2 <= min(centre.bounds[0], 1 - centre.bounds[1])
+        ):
             return layout.UNCOUPLED
-        finer = set(read_formula(sz.formula).columns) - set(read_formula(z.formula).columns)
-        if finer or (z.shared and not sz.shared):
-            return layout.SZ_IN_ROOM_OF_Z
-    if isinstance(z, Free):
-        return layout.Z_IN_ROOM_OF_SZ
-    return layout.SZ_IN_ROOM_OF_Z if isinstance(sz, Free) else layout.UNCOUPLED
+        finer = set(read_formula(width.formula).columns) - set(read_formula(centre.formula).columns)
+        if finer or (centre.shared and not width.shared):
+            return layout.WIDTH_YIELDS
+    if isinstance(centre, Free):
+        return layout.CENTRE_YIELDS
+    return layout.WIDTH_YIELDS if isinstance(width, Free) else layout.UNCOUPLED
 
 
 def _basis(

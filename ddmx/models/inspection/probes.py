@@ -1,6 +1,7 @@
-"""Call a model's methods on trial values, as the general solver would."""
+"""Call a model's methods on trial values, as its solver would."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,20 +9,31 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError, unknown
-from ddmx.models.diffusion import Diffusion
+from ddmx.models.base import Model
+from ddmx.models.parameter import Parameter
 
-BOUNDS = ("bound", "lower_bound", "upper_bound")
-METHODS = (*BOUNDS, "drift", "diffusion")
-"""All that defines a model's dynamics."""
+SHARES = np.array([0.01, 0.17, 0.34, 0.5, 0.68, 0.83, 0.99])[None, None, :]
+TIMES = np.array([0, 0.0013, 0.017, 0.061, 0.13, 0.27, 0.43, 0.71, 1.3, 2.9, 7.1, 31])[
+    None, :, None
+]
+"""Where the checks probe, at uneven steps so that no periodic model looks constant."""
 TIMING = ("t0", "st0")
-"""Trials that differ only in these share one solution, so the dynamics cannot depend on them."""
+"""Trials that differ only in these share one solution, so no method may depend on them."""
 ELEMENTWISE = (
     "Combine the arguments element by element, without max, sum, cumsum, gradient or indexing "
     "over an array; write a peak, an integral or a derivative as a formula."
 )
 
 
-def spread_values(model: Diffusion) -> dict[str, Floats]:
+def usual_values(parameter: Parameter) -> Floats:
+    """Return three usual values."""
+    if parameter.default is not None:
+        return np.full(3, float(parameter.default))
+    low, high = parameter.typical or parameter.bounds
+    return low + (high - low) * np.array([0.43, 0.52, 0.61])
+
+
+def spread_values(model: Model) -> dict[str, Floats]:
     """Return eight values of each parameter: four over its typical range, four over its bounds.
 
     No two parameters run through their ranges in the same way, and none sits at its default.
@@ -38,9 +50,9 @@ def spread_values(model: Diffusion) -> dict[str, Floats]:
 
 
 def evaluate(
-    model: Diffusion, name: str, values: Mapping[str, Floats], shares: Floats, t: Floats
+    model: Model, name: str, values: Mapping[str, Floats], shares: Floats, t: Floats
 ) -> dict[str, Floats]:
-    """Return each method's result, and the states ``"x"``, at ``shares`` of the gap.
+    """Return each method's result, and the arguments that ``shares`` stand for.
 
     All arrays have three axes, the first over the parameter sets in ``values``. A result keeps
     length 1 on an axis that the method did not use.
@@ -48,12 +60,8 @@ def evaluate(
     p = {
         key: _read_only(value[:, None, None]) for key, value in values.items() if key not in TIMING
     }
-    t = _read_only(t)
     with np.errstate(all="ignore"):
-        found = {method: _call(model, name, method, p, t) for method in BOUNDS}
-        lower, upper = found["lower_bound"], found["upper_bound"]
-        x = found["x"] = _read_only(lower + shares * (upper - lower))
-        return found | {m: _call(model, name, m, p, x, t) for m in ("drift", "diffusion")}
+        return model.probe_methods(partial(_call, model, name, p), shares, t)
 
 
 def _read_only(array: Floats) -> Floats:
@@ -63,11 +71,11 @@ def _read_only(array: Floats) -> Floats:
 
 
 def _call(
-    model: Diffusion, name: str, method: str, values: dict[str, Floats], *arrays: Floats
+    model: Model, name: str, values: dict[str, Floats], method: str, *arrays: Floats
 ) -> Floats:
     where, p = f"{method}() of model {name!r}", SimpleNamespace(**values)
     try:
-        result = getattr(model, method)(*arrays, p)
+        result = getattr(model, method)(*map(_read_only, arrays), p)
         array = np.asarray(result)
     except Exception as error:
         raise DdmxError(f"{where} {_explain(error, p)}") from error
@@ -79,7 +87,7 @@ def _call(
         raise DdmxError(f"{where} must return real numbers; got {type(result).__name__}.")
     if array.size == 1 and array.ndim <= 3:
         return array.reshape(1, 1, 1).astype(float)
-    shape = np.broadcast(values["a"], *arrays).shape
+    shape = np.broadcast(*values.values(), *arrays).shape
     if array.ndim != 3 or any(n not in (1, m) for n, m in zip(array.shape, shape, strict=True)):
         raise DdmxError(
             f"{where} returned shape {array.shape} for arguments that broadcast to {shape}. "

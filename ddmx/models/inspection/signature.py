@@ -10,10 +10,9 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.models.diffusion import Diffusion
+from ddmx.models.base import Model
 from ddmx.models.inspection.probes import TIMING, evaluate, spread_values
 
-_RECORDED = ("lower_bound", "upper_bound", "drift", "diffusion")
 # Most lie where decisions are made, 5% apart. Each parameter set takes every eighth.
 _TIMES = (
     np.r_[
@@ -27,7 +26,7 @@ _TIMES = (
 _SHARES = (0.003 + 0.994 * (0.754878 * np.arange(_TIMES.size) % 1)).reshape(_TIMES.shape)
 
 
-def signature(model: Diffusion) -> dict[str, Any]:
+def signature(model: Model) -> dict[str, Any]:
     """Return a model's parameters and samples of its dynamics, as plain values for JSON."""
     spread = spread_values(model)
     probes = {
@@ -40,11 +39,11 @@ def signature(model: Diffusion) -> dict[str, Any]:
         "parameters": list(model.parameters),
         "signed": [key for key, parameter in model.parameters.items() if parameter.signed],
         **probes,
-        **{method: _plain(found[method], 9) for method in _RECORDED},
+        **{method: _plain(found[method], 9) for method in model.defining_methods},
     }
 
 
-def require_same(model: Diffusion, stored: Mapping[str, Any]) -> None:
+def require_same(model: Model, stored: Mapping[str, Any]) -> None:
     """Raise unless ``model`` behaves as the one whose `signature` is ``stored``.
 
     Ranges, defaults and wording may differ. So may a further parameter, if the dynamics are the
@@ -58,7 +57,7 @@ def require_same(model: Diffusion, stored: Mapping[str, Any]) -> None:
         )
 
 
-def _name(model: Diffusion) -> str:
+def _name(model: Model) -> str:
     return model.name or type(model).__name__
 
 
@@ -68,7 +67,7 @@ def _plain(array: Floats, digits: int) -> list[Any]:
     return list(np.array(flat, dtype=object).reshape(array.shape).tolist())
 
 
-def _answers(model: Diffusion, probes: Mapping[str, Any]) -> dict[str, Floats]:
+def _answers(model: Model, probes: Mapping[str, Any]) -> dict[str, Floats]:
     shares, times = (np.array(probes[key], dtype=float)[..., None] for key in ("shares", "times"))
     values = {
         key: np.array(probes["values"].get(key, [parameter.default] * len(times)), dtype=float)
@@ -78,7 +77,7 @@ def _answers(model: Diffusion, probes: Mapping[str, Any]) -> dict[str, Floats]:
     return {key: array[..., 0] for key, array in found.items()}
 
 
-def _parameter_change(model: Diffusion, stored: Mapping[str, Any]) -> str | None:
+def _parameter_change(model: Model, stored: Mapping[str, Any]) -> str | None:
     then, now = list(stored["parameters"]), model.parameters
     if missing := [key for key in then if key not in now]:
         return f"it lacks the parameter {missing[0]}"
@@ -92,21 +91,22 @@ def _parameter_change(model: Diffusion, stored: Mapping[str, Any]) -> str | None
     return None
 
 
-def _dynamics_change(model: Diffusion, stored: Mapping[str, Any]) -> str | None:
+def _dynamics_change(model: Model, stored: Mapping[str, Any]) -> str | None:
     try:
         found = _answers(model, stored)
     except DdmxError as error:
         return str(error).rstrip(".")
-    for method in _RECORDED:
+    for method in filter(stored.__contains__, model.defining_methods):
         then = np.array(stored[method], dtype=float)
         now = np.where(np.isfinite(found[method]), found[method], np.nan)
         same = (abs(now - then) <= 1e-9 + 1e-6 * abs(then)) | (np.isnan(now) & np.isnan(then))
         if not same.all():
+            argument = next(key for key in found if key not in model.defining_methods)
             same, now, then, x, t = np.broadcast_arrays(
-                same, now, then, found["x"], stored["times"]
+                same, now, then, found[argument], stored["times"]
             )
             k, i = np.argwhere(~same)[0]
-            state = "" if method.endswith("bound") else f"x={x[k, i]:.4g}, "
+            state = f"{argument}={x[k, i]:.4g}, "
             setting = ", ".join(f"{key}={value[k]:g}" for key, value in stored["values"].items())
             return (
                 f"{method}() gives {now[k, i]:.7g} where it gave {then[k, i]:.7g} "

@@ -55,6 +55,8 @@ def _lower(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bo
     # The rewrites are slow, and needed only to prune the branches on an argument that is None.
     flags.no_rewrites = types.none not in arguments
     flags.error_model, flags.forceinline = "numpy", inlined
+    if hasattr(function, "dispatch"):
+        function = function.dispatch(arguments[0].instance_class)
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Deferred(target.codegen(), function.__name__)
     return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
@@ -80,7 +82,10 @@ def _register(function: Function, inlined: bool) -> Function:
 
 
 def routine(function: Function) -> Function:
-    """Make ``function`` callable from kernels and other routines."""
+    """Make ``function`` callable from kernels and other routines.
+
+    Of a ``singledispatch`` function, the version for the named tuple that comes first is compiled.
+    """
     return _register(function, inlined=False)
 
 

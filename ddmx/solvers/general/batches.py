@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.responses import NO_RESPONSE
 from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import SZ, Cells, Observations, Z
 from ddmx.solvers.general.rows import WIDTH
@@ -24,7 +25,8 @@ def horizons_of(observations: Observations, cells: Cells) -> Floats:
             horizons[c] = horizons[c - 1]
             continue
         for i in range(cells.begin[c], cells.end[c]):
-            latest = observations.high[i] if observations.response[i] else observations.low[i]
+            unanswered = observations.response[i] == NO_RESPONSE
+            latest = observations.low[i] if unanswered else observations.high[i]
             while horizons[c] < min(latest, ENDLESS):
                 horizons[c] *= HORIZON_GROWTH
     return horizons

@@ -1,7 +1,8 @@
-"""The probabilities of observations, and draws, from a cell's solution."""
+"""The probabilities of observations, and random ones, from a cell's solution."""
 
 import math
 
+from ddmx.responses import NO_RESPONSE
 from ddmx.solvers.compiled.decorators import inline, routine
 from ddmx.solvers.compiled.exp_log import exp, log
 from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat
@@ -112,11 +113,11 @@ def log_likelihood(
     for i in range(begin, end):
         first, final = max(observations.low[i], -1e3), min(observations.high[i], 2 * FOREVER)
         low, high, response = first - t0, final - t0, observations.response[i]
-        latest = base((high if response else low) + 0.5 * spread)
+        latest = base((low if response == NO_RESPONSE else high) + 0.5 * spread)
         if latest > solution.reach and solution.reach < FOREVER:
             return splat(math.nan)
-        curve = solution.curves[1] if response >= 0 else solution.curves[0]
-        if response == 0:
+        curve = solution.curves[1] if response > 0 else solution.curves[0]
+        if response == NO_RESPONSE:
             p = _survival(solution, low, spread)
         else:
             guess = upper_guess if response > 0 else lower_guess
@@ -185,4 +186,4 @@ def quantile(solution: Solution, running: Rows, count: int, share: float) -> tup
     curve = solution.curves[1] if upper else solution.curves[0]
     index = low - solution.curves[0].last - 1 if upper else low
     t = _invert(curve, index, target - running[low], running[high] - running[low])
-    return t, 1.0 if upper else -1.0
+    return t, 1.0 if upper else 0.0

@@ -16,14 +16,14 @@ from ddmx.solvers.general.solution import Solution, solve
 from ddmx.solvers.general.tabulation.field import Axis, Field, Sheet
 from ddmx.solvers.general.tabulation.tabulate import Tables
 
-SUM, EACH, DRAW = range(3)
+SUM, EACH, SAMPLE = range(3)
 
 
 class Job(NamedTuple):
     """What to compute for each cell. ``timing`` holds lapse rate, ``t0`` and ``st0`` in lanes.
 
-    ``SUM`` writes a row of lanes per cell. ``EACH`` and ``DRAW`` write a column per observation,
-    from ``offsets[cell]`` on; ``DRAW`` reads its uniform numbers from ``observations.low``.
+    ``SUM`` writes a row of lanes per cell. ``EACH`` and ``SAMPLE`` write a column per observation,
+    from ``offsets[cell]`` on; ``SAMPLE`` reads its uniform numbers from ``observations.low``.
     """
 
     task: int
@@ -69,7 +69,7 @@ def _serve(job: Job, solution: Solution, cell: int, work: Rows) -> bool:
     """Do the task for one cell, and return whether the solution reached far enough."""
     begin, end, offset = job.cells.begin[cell], job.cells.end[cell], job.offsets[cell]
     out = job.out
-    if job.task == DRAW:
+    if job.task == SAMPLE:
         if solution.reach < FOREVER or base(solution.left) > 1e-6:
             return False
         running = doubles(work + KNOTS)

@@ -3,12 +3,21 @@
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, Observations, Z
+from ddmx.solvers.contract import (
+    COARSE,
+    DEFAULT,
+    SZ,
+    Cells,
+    FusedSolver,
+    Observations,
+    Z,
+    without_timing,
+)
 from ddmx.solvers.general import batches
-from ddmx.solvers.general.kernels import DRAW, EACH, SUM, Job, Solves, run
+from ddmx.solvers.general.kernels import EACH, SAMPLE, SUM, Job, Solves, run
 from ddmx.solvers.general.memory import scratch
 from ddmx.solvers.general.rows import WIDTH
-from ddmx.solvers.general.tabulation.dynamics import Model, dependence
+from ddmx.solvers.general.tabulation.dynamics import Dynamical, dependence
 from ddmx.solvers.general.tabulation.tabulate import tabulate
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
@@ -21,7 +30,7 @@ def _timing(lanes: Floats) -> Floats:
     return np.ascontiguousarray(lanes[:Z].transpose(1, 0, 2))
 
 
-class GeneralSolver:
+class GeneralSolver(FusedSolver):
     """First-passage probabilities of any model, by spectral elements.
 
     Parameters
@@ -35,7 +44,7 @@ class GeneralSolver:
 
     exact = False
 
-    def __init__(self, model: Model, level: int = DEFAULT) -> None:
+    def __init__(self, model: Dynamical, level: int = DEFAULT) -> None:
         self.model, self.level = model, level
         declared = model.parameters.values()
         self._ceilings = np.array([1.0, *(parameter.valid[1] for parameter in declared)])
@@ -46,7 +55,6 @@ class GeneralSolver:
     def loglik(
         self, values: Floats, observations: Observations, cells: Cells, wanted: Bools
     ) -> tuple[Floats, Floats]:
-        """Return each cell's log-likelihood and the ``wanted`` rows of its gradient."""
         values, gradient = np.array(values, dtype=float, order="C"), np.zeros(values.shape)
         horizons = batches.horizons_of(observations, cells)
         # The rows that need a new solve come first, and z cannot be nudged without sz.
@@ -63,18 +71,15 @@ class GeneralSolver:
         return np.where(np.isfinite(values).all(axis=0), totals[:, 0], np.nan), gradient
 
     def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
-        """Return each observation's unweighted log-likelihood, cell after cell."""
         horizons = batches.horizons_of(observations, cells)
         return self._each(EACH, values, horizons, observations, cells)[0]
 
-    def sample(
-        self, values: Floats, counts: Ints, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """Draw decision times and responses by inverting the CDF; NaN if some never end."""
-        shares, ends = rng.random(int(counts.sum())), np.cumsum(counts, dtype=np.int64)
+    def sample(self, own: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Return decision times and responses by inverting the CDF; NaN if some never end."""
+        shares, cells = rng.random(int(counts.sum())), Cells.of_sizes(counts)
         uniforms = Observations(shares, shares, shares, shares, shares)
         horizons = np.full(len(counts), batches.ENDLESS)
-        times, responses = self._each(DRAW, values, horizons, uniforms, Cells(ends - counts, ends))
+        times, responses = self._each(SAMPLE, without_timing(own), horizons, uniforms, cells)
         return times, responses
 
     def _each(
@@ -82,7 +87,7 @@ class GeneralSolver:
     ) -> Floats:
         values, counts = np.array(values, dtype=float, order="C"), cells.end - cells.begin
         lanes, _ = batches.nudge(values, _NO_ROWS, self._scales, self._ceilings)
-        out = np.full((2 if task == DRAW else 1, counts.sum()), np.nan)
+        out = np.full((2 if task == SAMPLE else 1, counts.sum()), np.nan)
         job = Job(
             task, observations, cells, np.cumsum(counts) - counts, horizons, _timing(lanes), out
         )

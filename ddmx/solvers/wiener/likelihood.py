@@ -23,11 +23,22 @@ from ddmx.solvers.compiled.vectors import (
     total,
     where,
 )
-from ddmx.solvers.contract import COMMON, NOISE, P_OUTLIER, ST0, SZ, T0, A, Cells, Observations, Z
+from ddmx.solvers.contract import (
+    DIFFUSION_ROWS,
+    NOISE,
+    P_OUTLIER,
+    ST0,
+    SZ,
+    T0,
+    A,
+    Cells,
+    Observations,
+    Z,
+)
 from ddmx.solvers.wiener.density import density
 from ddmx.solvers.wiener.quadrature import probability
 
-V, V_BIAS, SV = range(len(COMMON), len(COMMON) + 3)
+V, V_BIAS, SV = range(len(DIFFUSION_ROWS), len(DIFFUSION_ROWS) + 3)
 ROWS = SV + 1
 Lanes = tuple[Vec, ...]
 
@@ -119,11 +130,13 @@ def by_row(sums: Lanes, p: Lanes) -> Lanes:
 
 @inline
 def _load(seen: Observations, start: int, count: int, integrate: bool | None) -> Lanes:
-    low, response = load(seen.low, start, count), load(seen.response, start, count)
+    """Return observations, with the response as a side: -1, +1, or 0 for none."""
+    low, side = load(seen.low, start, count), 2.0 * load(seen.response, start, count) - 1.0
     high, weight = low, splat(1.0)
     if integrate is not None:
         high, weight = load(seen.high, start, count), load(seen.weight, start, count)
-    return low, high, response, weight, load(seen.lapse, start, count)
+        side = where(side < -1.0, 0.0, side)
+    return low, high, side, weight, load(seen.lapse, start, count)
 
 
 @kernel

@@ -76,6 +76,6 @@ def sample(values: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Floa
                 p_upper = _p_upper(start, pull)
             upper = rng.random() < p_upper
             times[trial] = a * a * _passage(1 - start if upper else start, abs(pull), rng)
-            responses[trial] = 1.0 if upper else -1.0
+            responses[trial] = 1.0 if upper else 0.0
             trial += 1
     return times, responses

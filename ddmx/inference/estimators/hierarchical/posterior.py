@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from ddmx.inference.estimators.hierarchical.transport import (
     forward,
     forward_all,
 )
-from ddmx.inference.likelihood.trials import Likelihood, wiener_loglik
+from ddmx.inference.likelihood.trials import Likelihood, planned_loglik
 from ddmx.parallel import Workers
 from ddmx.solvers.compiled.decorators import kernel
-from ddmx.solvers.contract import Cutoffs, Observations
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,11 @@ class Posterior:
 
 
 @kernel
-def _wiener_posterior(
-    transport: Transport,
-    layout: Layout,
-    seen: Observations,
-    singletons: bool | None,
-    tails: tuple[Cutoffs, Cutoffs] | None,
-    x: Floats,
+def _planned_density(
+    transport: Transport, layout: Layout, plan: Any, x: Floats
 ) -> tuple[float, Floats]:
     at = forward(transport, x)
-    loglik, slope = wiener_loglik(layout, seen, singletons, tails, at.coefs, transport.subject)
+    loglik, slope = planned_loglik(layout, plan, at.coefs, transport.subject)
     return backward(transport, x, at, loglik, slope)
 
 
@@ -59,12 +54,12 @@ def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensi
         loglik, slope = likelihood(at.coefs, transport.subject)
         return backward(transport, x, at, loglik - offset, slope)
 
-    if not (arguments := likelihood.wiener):
+    if likelihood.plan is None:
         return log_density
 
     def compiled(x: Floats) -> tuple[float, Floats]:
         # One compiled call holds no GIL, so that chains run side by side.
-        result = _wiener_posterior(transport, *arguments, x)
+        result = _planned_density(transport, likelihood.layout, likelihood.plan, x)
         return log_density(x) if math.isnan(result[0]) else result
 
     return compiled

@@ -7,18 +7,31 @@ from functools import cached_property
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.inference.design.scored import starts_at_bound
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.quasi_newton import Climb, Objective, climb, measure_curvature
 from ddmx.inference.formulas.links import SQUARE
 from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.models.parameter import REAL
 
 ROUGH, TIGHT = 1e-2, 1e-7
+"""The log-likelihood left to gain when a climb stops: for ranking optima, and for reporting one."""
 _BLUR = 0.04
+"""A range of non-decision times, in seconds, that spans many of the gaps between fast RTs."""
 
 
 class Search:
-    """Maximises a likelihood, plus a normal log prior if ``penalty`` gives mean and precision."""
+    """Maximises a likelihood, plus a normal log prior if ``penalty`` gives mean and precision.
+
+    Attributes
+    ----------
+    has_spikes
+        Whether decisions can take no time, so that the likelihood peaks wherever ``t0`` meets an
+        RT. ``always_spikes`` says that they do so at all values of the free parameters.
+    hops
+        Whether ``t0`` has an optimum on either side of each of the fastest trials.
+    cheap
+        Whether the likelihood needs neither a solve nor an integral over trial-to-trial ranges.
+    """
 
     def __init__(
         self, likelihood: Likelihood, seed: int, penalty: tuple[Floats, Floats] | None = None
@@ -34,14 +47,12 @@ class Search:
             self.is_t0[design.span("t0")][: t0.baseline] = True
             # Its typical range is far wider than any step that a fit should take.
             self.width[design.span("t0")] /= 4
-        trialwise = likelihood.order is not None
-        self.has_spikes = trialwise and starts_at_bound(design.spec) and not design.sampled
-        self.hops = (
-            bool(t0) and trialwise and (self.has_spikes or design.spec.roles["p_outlier"] != 0)
-        )
-        self.cheap = (
-            likelihood.solver.exact and design.spec.roles["sz"] == design.spec.roles["st0"] == 0
-        )
+        trialwise, fixed, model = likelihood.order is not None, design.spec.fixed, design.spec.model
+        self.has_spikes = trialwise and model.decides_instantly(fixed) and not design.sampled
+        self.always_spikes = (shares := model.share_range()) and fixed.get(shares.width) == 1
+        self.hops = bool(t0) and trialwise and (self.has_spikes or fixed.get("p_outlier") != 0)
+        widths = [one.width for one in model.varies_over_trials if one.within != REAL]
+        self.cheap = likelihood.solver.exact and all(fixed.get(name) == 0 for name in widths)
 
     def using(self, likelihood: Likelihood) -> "Search":
         """Return this search on a variant of its likelihood."""
@@ -97,7 +108,7 @@ class Search:
         if not self.likelihood.solver.exact:
             tolerance = max(tolerance, 1e-4)
         at = self.climb(at.x, subjects, free, tolerance, at.curvature)
-        if self.has_spikes and self.design.spec.roles["sz"] != 1:
+        if self.has_spikes and not self.always_spikes:
             # Unless the starts reach a bound there is no spike, and t0 may be better earlier.
             earlier = self.climb(
                 at.x - 1e-8 * (self.on_spike(at.x) & free), subjects, free, tolerance, at.curvature

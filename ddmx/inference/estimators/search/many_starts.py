@@ -36,7 +36,7 @@ def best_optimum(search: Search, x: Floats, subjects: Ints, free: Bools) -> Clim
 
 def _families(search: Search) -> list[Floats]:
     """Return Latin hypercubes of candidates: typical ones, any within the bounds, and for a free
-    ``sz`` ones whose starts nearly span the bounds, which is a regime of its own."""
+    range of shares ones that nearly span all there is, which is a regime of its own."""
     rng, terms = np.random.default_rng(search.seed), search.design.terms
 
     def hypercube(wide: bool) -> Floats:
@@ -45,10 +45,10 @@ def _families(search: Search) -> list[Floats]:
 
     families = [hypercube(wide=False), hypercube(wide=True)]
     families[0][0] = search.centre()
-    if sz := terms.get("sz"):
+    if (shares := search.design.spec.model.share_range()) and (term := terms.get(shares.width)):
         families.append(np.r_[hypercube(wide=False), hypercube(wide=True)])
-        widest = sz.link.coefficient(sz.bounds[1] - 0.02 * np.ptp(sz.bounds))
-        families[-1][:, search.design.span("sz")][:, : sz.baseline] = widest
+        widest = term.link.coefficient(term.bounds[1] - 0.02 * np.ptp(term.bounds))
+        families[-1][:, search.design.span(shares.width)][:, : term.baseline] = widest
     return families
 
 

@@ -88,7 +88,7 @@ def hop_over_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) -> C
     rows = np.flatnonzero(ridge.value >= at.value[owner] - _RIDGE)
     subjects, free = subjects[owner], free[owner]
     # Where the starts may keep clear of the bounds, the blur's bias in t0 can be climbed away.
-    moving = free & (search.design.spec.roles["sz"] != 1)
+    moving = free & (not search.always_spikes)
     at = ridge._replace(value=np.full(len(owner), -np.inf))
     at.put(
         rows,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ddmx.arrays import Floats
 
 
-class Model(Protocol):
+class Dynamical(Protocol):
     """What the solver needs of a model. Each parameter has ``bounds`` and a ``valid`` range."""
 
     @property
@@ -34,7 +34,7 @@ def _as_cube(value: ArrayLike) -> Floats:
     return np.array(value, dtype=float, ndmin=3, copy=None)
 
 
-def evaluate(model: Model, columns: Floats, y: Floats, t: Floats) -> Dynamics:
+def evaluate(model: Dynamical, columns: Floats, y: Floats, t: Floats) -> Dynamics:
     """Return the dynamics at time ``t``, a share ``y`` of the way from the lower bound.
 
     ``columns`` has the rows of a solver's ``values``.
@@ -46,7 +46,7 @@ def evaluate(model: Model, columns: Floats, y: Floats, t: Floats) -> Dynamics:
     return Dynamics(_as_cube(model.drift(x, t, p)), _as_cube(model.diffusion(x, t, p)), lower, gap)
 
 
-def dependence(model: Model, columns: Floats) -> tuple[bool, bool]:
+def dependence(model: Dynamical, columns: Floats) -> tuple[bool, bool]:
     """Return whether the dynamics depend on the state and on time, judged by their shapes."""
     dynamics = evaluate(model, columns[:, :1], np.array([[[0.3, 0.6]]]), np.zeros((1, 2, 1)))
     _, times, states = np.broadcast_shapes(*(part.shape for part in dynamics))

@@ -12,7 +12,7 @@ from ddmx.solvers.contract import NOISE, SZ, A, Z
 from ddmx.solvers.general.memory import MAX_PANELS, SAMPLES
 from ddmx.solvers.general.polynomials import SAMPLE_NODES, interpolation
 from ddmx.solvers.general.rows import WIDTH
-from ddmx.solvers.general.tabulation.dynamics import Dynamics, Model, evaluate
+from ddmx.solvers.general.tabulation.dynamics import Dynamical, Dynamics, evaluate
 from ddmx.solvers.general.tabulation.panels import STEP, Panels, Probe, locate, subdivide, uncut
 
 _STATE_CHECKS, _TIME_CHECKS = 128, 512
@@ -88,7 +88,7 @@ def _features(dynamics: Dynamics, columns: Floats, live: Bools | None = None) ->
     return features if np.isfinite(features.sum()) else np.where(np.isfinite(features), features, 0)
 
 
-def _time_probe(model: Model, columns: Floats) -> Probe:
+def _time_probe(model: Dynamical, columns: Floats) -> Probe:
     def probe(sets: Ints, points: Floats) -> Floats:
         chosen = columns[:, sets]
         return _features(evaluate(model, chosen, _TEST_STATES, points[:, None]), chosen)
@@ -96,7 +96,7 @@ def _time_probe(model: Model, columns: Floats) -> Probe:
     return probe
 
 
-def _state_probe(model: Model, columns: Floats, times: Floats | None) -> Probe:
+def _state_probe(model: Dynamical, columns: Floats, times: Floats | None) -> Probe:
     def probe(sets: Ints, points: Floats) -> Floats:
         chosen, t = columns[:, sets], _ZERO if times is None else times[sets, :, None]
         dynamics = evaluate(model, chosen, points[:, None], t)
@@ -196,7 +196,7 @@ def _before_first(bad: Bools, counts: Ints) -> Ints:
 
 
 def tabulate(
-    model: Model, columns: Floats, by_state: bool, by_time: bool, horizon: float, scrutiny: int
+    model: Dynamical, columns: Floats, by_state: bool, by_time: bool, horizon: float, scrutiny: int
 ) -> Tables:
     """Tabulate ``columns``, on (parameter, solve, lane), up to at least ``horizon``.
 

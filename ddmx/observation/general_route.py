@@ -1,0 +1,84 @@
+"""The likelihood for any solver: a weighted sum of events in decision time, plus the lapse."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ddmx.arrays import Bools, Floats, Ints
+from ddmx.observation.nondecision import nodes
+from ddmx.solvers.contract import (
+    OWN,
+    P_OUTLIER,
+    ST0,
+    T0,
+    Cells,
+    Events,
+    Observations,
+    Route,
+    Solver,
+)
+from ddmx.solvers.differences import slope
+
+_AT_ONCE = 8192
+"""Events in one call of the solver: enough to hide Python's overhead, and a bound on memory."""
+
+
+class GeneralRoute(Route):
+    """Adds non-decision time and lapses to the decisions of a solver."""
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def loglik(
+        self, values: Floats, observations: Observations, cells: Cells, wanted: Bools
+    ) -> tuple[Floats, Floats]:
+        totals = np.zeros((1 + len(values), values.shape[1]))
+        for seen, cell in _blocks(values, observations, cells):
+            log, gradient = self._each(values[:, cell], seen, wanted)
+            np.add.at(totals.T, cell, (seen.weight * np.vstack([log, gradient])).T)
+        return totals[0], totals[1:]
+
+    def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
+        nothing, blocks = np.zeros(len(values), dtype=bool), _blocks(values, observations, cells)
+        logs = (self._each(values[:, cell], seen, nothing)[0] for seen, cell in blocks)
+        return np.concatenate([[], *logs])
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def _each(self, values: Floats, seen: Observations, wanted: Bools) -> tuple[Floats, Floats]:
+        """Return logs and their gradients, for ``values`` with a column per observation."""
+        times, weights = nodes(values, seen.low, seen.high)
+        used, each = weights > 0, np.arange(len(seen.low))
+        of = np.nonzero(used)[1]
+        events = Events(
+            seen.low[of] - times[used], seen.high[of] - times[used], seen.response[of], of
+        )
+        log_event, slopes = self.solver.log_probability(values[OWN:], events, wanted[OWN:])
+        terms = np.full(used.shape, -np.inf)
+        terms[used] = log_event + np.log(weights[used])
+        log_own, rate = np.logaddexp.reduce(terms), values[P_OUTLIER]
+        log = np.logaddexp(log_own + np.log1p(-rate), np.log(np.where(rate, rate * seen.lapse, 0)))
+
+        gradient, share = np.zeros(values.shape), (1 - rate[of]) * np.exp(terms[used] - log[of])
+        for row in np.flatnonzero(wanted).tolist():
+            if row == P_OUTLIER:
+                gradient[row] = seen.lapse * np.exp(-log) - np.exp(log_own - log)
+            elif row in (T0, ST0):
+                gradient[row] = slope(
+                    lambda moved: self._each(moved, seen, wanted & False)[0],
+                    *(values, row, each, 1.0, (0.0, np.inf)),
+                )
+            else:
+                parts = np.where(share > 0, share * slopes[row - OWN], 0.0)
+                gradient[row] = np.bincount(of, parts, len(each))
+        return log, gradient
+
+
+def _blocks(
+    values: Floats, observations: Observations, cells: Cells
+) -> Iterator[tuple[Observations, Ints]]:
+    """Yield the cells' observations a block at a time, with the cell of each."""
+    rows, cell = cells.members, np.repeat(np.arange(values.shape[1]), cells.end - cells.begin)
+    size = _AT_ONCE // 32 if values[ST0].any() else _AT_ONCE
+    for first in range(0, len(rows), size):
+        block = slice(first, first + size)
+        yield Observations(*(field[rows[block]] for field in observations)), cell[block]
