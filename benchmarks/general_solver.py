@@ -12,7 +12,7 @@ import numpy as np
 
 import ddmx
 from ddmx.arrays import Floats
-from ddmx.solvers.contract import Cells, Observations, Solver
+from ddmx.solvers.contract import OWN, Cells, Observations, Route
 
 CELLS, TRIALS, T0, REFERENCE = 40, 250, 0.3, 4
 TIMES = np.geomspace(5e-4, 3.6, 80)
@@ -37,9 +37,9 @@ def settings(uniform: Callable[[float, float], Floats]) -> dict[str, tuple[str, 
     }
 
 
-def cdfs(solver: Solver, values: Floats) -> Floats:
+def cdfs(solver: Route, values: Floats) -> Floats:
     """Return both CDFs of every cell as a fit sees them, that is, without refinement."""
-    high, response = np.repeat(TIMES + T0, 2), np.tile([1.0, -1.0], len(TIMES))
+    high, response = np.repeat(TIMES + T0, 2), np.tile([1.0, 0.0], len(TIMES))
     events = Observations(high - np.inf, high, response, np.ones_like(high), np.zeros_like(high))
     index, repeated = np.tile(np.arange(high.size), CELLS), np.repeat(values, high.size, axis=1)
     nothing = np.zeros(len(values), dtype=bool)
@@ -61,7 +61,7 @@ def measure(kind: str, name: str, setting: Setting, rng: np.random.Generator) ->
     model, given = ddmx.get_model(name), setting | {"t0": T0}
     rows = [given.get(key, parameter.default) for key, parameter in model.parameters.items()]
     values = np.array(np.broadcast_arrays(0.02, *rows), dtype=float)
-    rt, response = model.solver().sample(values, np.full(CELLS, TRIALS), rng)
+    rt, response = model.solver().sample(values[OWN:], np.full(CELLS, TRIALS), rng)
     rt, begin = (np.minimum(rt, 3.6) + T0).round(3), np.arange(CELLS) * TRIALS
     order = np.lexsort((rt, response, np.repeat(begin, TRIALS)))
     rt, ones = rt[order], np.ones_like(rt)

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.data.cutoffs import SLOWEST_RT
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.inference.formulas.formula import INTERCEPT_ONLY, read_formula
 from ddmx.inference.formulas.links import CHOICES
 from ddmx.inference.priors import Prior
@@ -35,10 +35,7 @@ _Record = TypeVar("_Record", "Free", "Given", Prior)
 
 
 def _build(kind: type[_Record], options: Mapping[str, Any]) -> _Record:
-    valid = [field.name for field in fields(kind)]
-    for name in options:
-        if name not in valid:
-            raise unknown(f"{kind.__name__} option", name, valid)
+    require_known(f"{kind.__name__} option", options, [field.name for field in fields(kind)])
     return kind(**options)
 
 
@@ -185,9 +182,7 @@ class Spec:
         self.rt_range, self.allow_outcome = _rt_range(rt_range), bool(allow_outcome)
         self.conditions = [conditions] if isinstance(conditions, str) else list(conditions)
         self.declared = {"p_outlier": LAPSES} | self.model.parameters
-        for name in parameters:
-            if name not in self.declared:
-                raise unknown("parameter or option", name, [*self.declared, *OPTIONS])
+        require_known("parameter or option", parameters, [*self.declared, *OPTIONS])
         self.roles: dict[str, Role] = {
             name: as_role(name, parameters.get(name, _default(parameter)), parameter)
             for name, parameter in self.declared.items()
@@ -201,9 +196,7 @@ class Spec:
             )
         if self.roles["p_outlier"] == 1:
             raise DdmxError("p_outlier=1 leaves nothing to fit; use a share below 1.")
-        for column in self.conditions:
-            if column not in self.columns:
-                raise unknown("column of the formulas in `conditions`", column, self.columns)
+        require_known("column of the formulas in `conditions`", self.conditions, self.columns)
 
     @property
     def fixed(self) -> dict[str, float]:

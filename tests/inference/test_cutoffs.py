@@ -61,9 +61,9 @@ def test_the_compiled_route_equals_the_general_one_and_its_differences(study, fo
     size = len(search.width)
     x = search.centre() + 0.05 * search.width * np.random.default_rng(0).normal(size=(2, size))
     value, gradient = likelihood(x, subjects)
-    assert likelihood.wiener
+    assert likelihood.plan
     for actual, expected in zip(
-        likelihood.in_general(x, subjects, True), (value, gradient), strict=True
+        likelihood.unplanned(x, subjects, True), (value, gradient), strict=True
     ):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-4)
     for k, step in enumerate(1e-6 * np.eye(size)):

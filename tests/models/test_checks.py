@@ -13,7 +13,7 @@ from ddmx.models.ddm import DDM
 from ddmx.models.inspection import checks
 from ddmx.models.inspection.checks import check_instance, check_model
 from ddmx.solvers.contract import FINEST, Cells, Observations
-from ddmx.solvers.wiener import WienerSolver
+from ddmx.solvers.wiener.solver import WienerSolver
 
 RT, SIDES = np.array([[0.5], [0.9], [1.6]]), [1, -1]
 BASE = {"v": 0.8, "a": 1.5, "t0": 0.3}
@@ -165,7 +165,7 @@ def test_a_subclass_with_other_ranges_keeps_the_closed_form():
 def test_a_drift_may_read_the_start_range():
     check_model("trial", cls := with_term(lambda x, t, p: p.z + 2 * p.sz))
     ones = np.ones(3)
-    seen = Observations(RT[:, 0], RT[:, 0], np.array([1.0, -1, 1]), ones, ones)
+    seen = Observations(RT[:, 0], RT[:, 0], np.array([1.0, 0, 1]), ones, ones)
 
     def loglik(solver, *own):
         values = np.array([0, 0.3, 0, 0.4, 0.2, 1.5, 1, *own])[:, None]

@@ -10,6 +10,7 @@ from scipy import linalg, stats
 
 import ddmx
 from ddmx.models.base import resolve
+from ddmx.responses import NO_RESPONSE
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE, T0, Cells, Observations
 
 SIDES = np.array([1, -1])
@@ -21,7 +22,9 @@ def column(model, p_outlier=0.0, **p):
 
 
 def events(low, high, response, weight=1.0, lapse=0.0):
-    arrays = np.broadcast_arrays(low, high, response, weight, lapse)
+    """A response is -1, +1, or 0 for none."""
+    index = np.where(response, np.greater(response, 0), NO_RESPONSE)
+    arrays = np.broadcast_arrays(low, high, index, weight, lapse)
     return Observations(*(np.array(array, dtype=float).ravel() for array in arrays))
 
 

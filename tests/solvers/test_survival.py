@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from numba import njit
 
 import ddmx
-from ddmx.solvers.contract import COMMON
+from ddmx.solvers.contract import DIFFUSION_ROWS
 from ddmx.solvers.wiener.survival import survivals
 
-ROWS = [*COMMON, "v", "v_bias", "sv"]
+ROWS = [*DIFFUSION_ROWS, "v", "v_bias", "sv"]
 DEFAULTS = dict.fromkeys(ROWS, 0.0) | {"z": 0.5, "noise": 1.0}
 usual = st.fixed_dictionaries(
     {

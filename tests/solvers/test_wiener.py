@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import ddmx
-from ddmx.solvers.contract import COMMON, Cells, Observations
+from ddmx.responses import NO_RESPONSE
+from ddmx.solvers.contract import DIFFUSION_ROWS, Cells, Observations
 
 MODEL = ddmx.get_model("ddm")
-ROWS = [*COMMON, "v", "v_bias", "sv"]
+ROWS = [*DIFFUSION_ROWS, "v", "v_bias", "sv"]
 basic = st.fixed_dictionaries(
     {"v": st.floats(-5, 5), "a": st.floats(0.3, 4), "z": st.floats(0.05, 0.95), "t0": st.just(0.3)}
 )
@@ -29,7 +30,7 @@ def p_upper(v, a, z, **_):
 
 
 def loglik(values, low, high, response, lapse=0.1):
-    arrays = [np.array([x], float) for x in (low, high, response, 1, lapse)]
+    arrays = [np.array([x], float) for x in (low, high, {-1: 0, 1: 1, 0: NO_RESPONSE}[response], 1, lapse)]
     if low == high:
         arrays[1] = arrays[0]
     cells = Cells(np.array([0]), np.array([1]))
@@ -64,8 +65,28 @@ def test_no_digits_are_lost_next_to_a_bound(z, t):
 )
 def test_far_tails_stay_finite(t, v, a, expected):
     assert MODEL.logpdf(t + 0.2, -1, v=v, a=a, t0=0.2) == pytest.approx(expected, abs=1e-3)
-    for extra in ({"sv": 1}, {"sz": 0.3}, {"st0": 0.1}, {"sv": 1, "sz": 0.3, "st0": 0.1}):
-        assert expected - 1 < MODEL.logpdf(t + 0.2, -1, v=v, a=a, t0=0.2, **extra) < 0
+
+
+def log_average(log_function, low, high):
+    """The log of a function's mean over a range, on panels that shrink towards both ends."""
+    halves = np.r_[0, np.geomspace(1e-12, 0.5, 300)]
+    edges = low + (high - low) * np.unique(np.r_[halves, 1 - halves])
+    nodes, weights = np.polynomial.legendre.leggauss(20)
+    half = np.diff(edges)[:, None] / 2
+    logs = log_function(edges[:-1, None] + half * (1 + nodes)) + np.log(half * weights)
+    return np.logaddexp.reduce(logs.ravel()) - np.log(high - low)
+
+
+@pytest.mark.parametrize(("t", "v", "a"), [(50, 30, 0.1), (1e-4, 10, 8), (10, -30, 8)])
+def test_far_tails_with_variability_are_averages_of_the_plain_density(t, v, a):
+    def log(**changes):
+        return MODEL.logpdf(t + 0.2, -1, **{"v": v, "a": a, "t0": 0.2} | changes)
+
+    assert log(sz=0.3) == pytest.approx(log_average(lambda z: log(z=z), 0.35, 0.65), abs=1e-4)
+    assert log(st0=0.1) == pytest.approx(log_average(lambda x: log(t0=x), 0.15, 0.25), abs=1e-4)
+    drifts = np.linspace(-60, 60, 24001)
+    expected = np.logaddexp.reduce(log(v=drifts) + stats.norm.logpdf(drifts, v)) + np.log(0.005)
+    assert log(sv=1) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("v", [0, 1e-12, -1e-12])

@@ -100,22 +100,17 @@ def _run(
 def _score(
     plan: Series, values: Floats, cells: Cells, first: int, out: tuple[Floats, Floats], work: Floats
 ) -> None:
-    _densities(values, plan.seen, cells, plan.singletons, out)
-    _tails(values, plan.tails, first, work, out[0][: cells.begin.size], out[1])
+    loglik, gradient = out
+    _densities(values, plan.seen, cells, plan.singletons, loglik, gradient)
+    _tails(values, plan.tails, first, work, loglik[: cells.begin.size], gradient)
 
 
 @inline
-def _densities(
-    values: Floats,
-    seen: Observations,
-    cells: Cells,
-    singly: bool | None,
-    out: tuple[Floats, Floats],
-) -> None:
+def _densities(values: Floats, seen: Observations, cells: Cells, singly: bool | None, out: Floats, slopes: Floats) -> None:
     if singly is None:
-        by_cell(values, seen, cells, None, out[0], out[1])
+        by_cell(values, seen, cells, None, out, slopes)
     else:
-        by_trial(values, seen, cells, None, out[0], out[1])
+        by_trial(values, seen, cells, None, out, slopes)
 
 
 @inline
@@ -128,8 +123,9 @@ def _tails(
     gradient: Floats,
 ) -> None:
     if tails is not None:
+        missed, _ = tails
         for cell in range(loglik.size):
-            if tails[0].weight[first + cell]:
+            if missed.weight[first + cell]:
                 loglik[cell] = gradient[:, cell] = 0.0
         for tail in tails:
             add_log_recorded(values, tail, first, work, loglik, gradient)
