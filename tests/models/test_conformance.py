@@ -44,7 +44,9 @@ def p(model):
 @pytest.fixture
 def observations(model, p):
     data, ones = model.simulate(100, seed=1, **p), np.ones(100)
-    return Observations(data.rt.values, data.rt.values, (data.response.values + 1) / 2, ones, 0.1 * ones)
+    return Observations(
+        data.rt.values, data.rt.values, (data.response.values + 1) / 2, ones, 0.1 * ones
+    )
 
 
 def cells_of(model, p, count):

@@ -30,7 +30,9 @@ def p_upper(v, a, z, **_):
 
 
 def loglik(values, low, high, response, lapse=0.1):
-    arrays = [np.array([x], float) for x in (low, high, {-1: 0, 1: 1, 0: NO_RESPONSE}[response], 1, lapse)]
+    arrays = [
+        np.array([x], float) for x in (low, high, {-1: 0, 1: 1, 0: NO_RESPONSE}[response], 1, lapse)
+    ]
     if low == high:
         arrays[1] = arrays[0]
     cells = Cells(np.array([0]), np.array([1]))

@@ -106,7 +106,14 @@ def _score(
 
 
 @inline
-def _densities(values: Floats, seen: Observations, cells: Cells, singly: bool | None, out: Floats, slopes: Floats) -> None:
+def _densities(
+    values: Floats,
+    seen: Observations,
+    cells: Cells,
+    singly: bool | None,
+    out: Floats,
+    slopes: Floats,
+) -> None:
     if singly is None:
         by_cell(values, seen, cells, None, out, slopes)
     else:
