@@ -163,7 +163,7 @@ def test_trials_and_model_must_have_the_same_responses(race):
         ({"n_responses": 1}, "n_responses of 2 or more"),
         (
             {"sample_decisions": lambda self, p, rng: (rng.lognormal(p.m0, p.s), 0 * p.s)},
-            r"sample_decisions\(\) gives response 0",
+            r"sample_decisions\(\) gives response 1 by .* in 0% of trials",
         ),
         ({"sample_decisions": lambda self, p, rng: (1.0, 0)}, "for each element"),
         ({"sample_decisions": ddmx.DensityModel.sample_decisions}, "has no sample_decisions"),

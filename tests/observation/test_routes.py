@@ -12,6 +12,7 @@ from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.spec import LAPSES
 from ddmx.observation.general_route import GeneralRoute
 from ddmx.observation.model import ObservationModel
 from ddmx.responses import NO_RESPONSE
@@ -37,7 +38,7 @@ def both_routes(model):
 @settings(max_examples=12)
 @given(
     shares=st.lists(st.floats(0.3, 0.6), min_size=10, max_size=10),
-    lapses=st.sampled_from([1e-9, 0.05]),
+    lapses=st.sampled_from([LAPSES.bounds[0], 0.05]),
     st0=st.sampled_from([0.0, 0.03, 0.3]),
     sz=st.sampled_from([0.0, 0.3]),
     cut=st.sampled_from(CUTOFFS),

@@ -34,7 +34,8 @@ def _digest(layer: str) -> bytes:
 def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL and is cached on disk."""
     # Without _nrt, a kernel that a routine calls would inherit its ban on allocating.
-    compiled: Any = njit(cache=True, nogil=True, error_model="numpy", _nrt=True)(function)
+    options: Any = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": True}
+    compiled: Any = njit(**options)(function)
     # Numba watches only the kernel's own file, and would run stale code after an upgrade that
     # changed something the kernel calls.
     compiled._cache._cache_file._source_stamp = _digest(function.__module__.split(".")[1])
