@@ -18,6 +18,7 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.limits import check_limit
 from ddmx.models import Diffusion, get_model
 from ddmx.models.base import resolve
+from ddmx.models.nlddm import NonlinearDDM
 
 _DEFINITIONS = ("uniform", "equation4")
 
@@ -93,7 +94,7 @@ def fixed_points(model: str | Diffusion, t: float = 0.0, **parameters: ArrayLike
 
 def _nlddm(a: Any, k: Any, repeller: Any) -> tuple[Callable[[Any], Any], list[Any]]:
     """Return the drift, and the lower bound, the minimum, the repeller, the maximum, the upper."""
-    model = get_model("nlddm")
+    model = NonlinearDDM()
     given = {"a": a, "k": k, "repeller": repeller}
     for name, value in given.items():
         numbers = np.asarray(value, dtype=float)

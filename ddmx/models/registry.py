@@ -12,8 +12,6 @@ from ddmx.models.code.fingerprint import fingerprint
 from ddmx.models.code.imports import from_source
 from ddmx.models.inspection.checks import check_model
 
-__all__ = ["get_model", "list_models", "model_fingerprint", "plugin_models", "register"]
-
 ModelClass = TypeVar("ModelClass", bound=type[Model])
 _MODELS: dict[str, type[Model]] = {}
 

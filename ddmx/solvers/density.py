@@ -14,14 +14,14 @@ from ddmx.responses import NO_RESPONSE
 from ddmx.solvers.contract import OWN, Cells, Events, Solver
 from ddmx.solvers.differences import slope
 
-# Panels 15% apart where decisions are made, which resolves a peak whose SD is 3% of its time.
+# Panels 15% apart where decisions are made, which resolves a peak whose SD is 4% of its time.
 _EDGES = np.unique(
     np.r_[0, np.geomspace(1e-9, 0.02, 25), np.geomspace(0.02, 60, 58), np.geomspace(60, 1e9, 25)]
 )
 _NODES, _WEIGHTS = legendre.leggauss(8)
 _HIGHEST_TERMS = np.linalg.inv(legendre.legvander(_NODES, 7))[-2:]
-_UNRESOLVED = 3e-3
-"""With this much probability in a panel's highest terms, a normal peak's area is good to 1e-6."""
+_UNRESOLVED = 3e-2
+"""Up to this probability in a panel's highest terms, lognormal peaks were integrated to 1e-6."""
 
 
 class Density(Protocol):

@@ -10,7 +10,8 @@ import pytest
 
 import ddmx
 from ddmx import DdmxError, Diffusion, Parameter
-from ddmx.models import checks, registry
+from ddmx.models import registry
+from ddmx.models.inspection import checks
 from ddmx.models.registry import model_fingerprint
 
 SOURCE = """
