@@ -61,7 +61,7 @@ def group_contrast(
     Returns
     -------
     xarray.Dataset
-        ``draws`` on (chain, draw), on the natural scale; their ``mean``, ``sd`` and 95% interval
+        ``draws`` on (chain, draw), in its own units; their ``mean``, ``sd`` and 95% interval
         (``lower``, ``upper``); the shares ``p_above`` and ``p_below`` zero, each a one-sided
         p-value; ``p_two_sided``, twice the smaller; and ``converged``.
     """
@@ -113,6 +113,6 @@ def _difference(
     apart = values.isel({dim: rows[1]}).mean(dim) - values.isel({dim: rows[0]}).mean(dim)
     if not highs:
         return apart
-    # Pairing keeps a missing cell from mixing another column's effect into the difference.
+    # Pairing keeps a missing condition from mixing another column's effect into the difference.
     lows = [partner[rest[row]] for row in highs]
     return (values.isel({dim: highs}) - values.isel({dim: lows})).mean(dim)

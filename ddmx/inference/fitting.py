@@ -72,8 +72,8 @@ def fit(
     binned = sorted({*_names(bin_by), *(c for spec in named.values() for c in spec.columns)})
     required = sorted({*_names(require), *binned})
     designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
-    for design in designs.values() if len(designs) > 1 else ():
-        get_estimator(method).check(design, binned)  # refuse any of them before fitting the first
+    for design in list(designs.values())[1:]:
+        get_estimator(method).check(design, binned)  # so that no refusal follows a long fit
     _warn_of_designs(designs)
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules

@@ -85,11 +85,11 @@ def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
     if isinstance(narrow, Free) and choose_link(large, name, False) != choose_link(
         small, name, False
     ):
-        # On another link, only a value for each cell is sure to be within reach.
-        cell = np.unique(target, axis=0, return_inverse=True)[1].ravel()
-        if cell.max() >= basis.shape[1]:
+        # On another link, only a value for each condition is sure to be within reach.
+        condition = np.unique(target, axis=0, return_inverse=True)[1].ravel()
+        if condition.max() >= basis.shape[1]:
             return False
-        target = np.eye(cell.max() + 1)[cell]
+        target = np.eye(condition.max() + 1)[condition]
     residual = target - basis @ np.linalg.lstsq(basis, target)[0]
     return bool(np.abs(residual).max() <= 1e-8 * np.abs(target).max())
 

@@ -13,6 +13,7 @@ from ddmx.data import is_trial
 BLOCK = 25
 """Trials in a block: few enough to follow a drifting subject, and enough to lose few at edges."""
 FEWEST_IN_FOLD = 10
+"""A judgement of the fewest trials that give a usable P(repeat)."""
 UNUSED = -1
 
 
@@ -45,17 +46,17 @@ def repetition_in_folds(
     a history effect it is 0.5, whichever side the subject or the stimuli favour. It is NaN for a
     fold with too few trials, or with only one previous response.
     """
-    cells = Grouped(trials, columns=[previous, *["stimulus"] * ("stimulus" in trials)])
-    stimulus = cells.frame.get("stimulus", pd.Series(0, cells.frame.index))
+    grouped = Grouped(trials, columns=[previous, *["stimulus"] * ("stimulus" in trials)])
+    stimulus = grouped.frame.get("stimulus", pd.Series(0, grouped.frame.index))
     side = np.sign(stimulus.astype(float)) if stimulus.dtype.kind in "biuf" else stimulus
-    before, response = cells.sign(previous), cells.response[0]
+    before, response = grouped.sign(previous), grouped.response[0]
     own = fold[is_trial(trials).to_numpy()]
     used = (own != UNUSED) & ~np.isnan(before * response)
-    cell = (own * len(fold) + cells.subject)[used]
+    part = (own * len(fold) + grouped.subject)[used]
     pair = pd.DataFrame({"x": before[used], "y": response[used]})
-    x, y = (pair - pair.groupby([cell, pd.factorize(side)[0][used]]).transform("mean")).values.T
+    x, y = (pair - pair.groupby([part, pd.factorize(side)[0][used]]).transform("mean")).values.T
     count, xx, xy, yy = (
-        np.bincount(cell, values, folds * len(fold)).reshape(folds, -1)
+        np.bincount(part, values, folds * len(fold)).reshape(folds, -1)
         for values in (None, x * x, x * y, y * y)
     )
     xx = np.where(count >= FEWEST_IN_FOLD, xx, 0)

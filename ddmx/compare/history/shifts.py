@@ -20,7 +20,9 @@ from ddmx.inference.spec import Spec
 from ddmx.parallel import Mapper, run_jobs
 
 FOLDS = 4
+"""A judgement: each fold costs a refit, and more make the result depend less on the seed."""
 FEWEST_SUBJECTS = 4
+"""The fewest that leave a test of two dependent correlations a degree of freedom."""
 
 
 def history_test(

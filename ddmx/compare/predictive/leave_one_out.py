@@ -1,4 +1,7 @@
-"""PSIS-LOO and WAIC (Vehtari, Gelman and Gabry 2017), computed a block of trials at a time."""
+"""PSIS-LOO and WAIC (Vehtari, Gelman and Gabry 2017), computed a block of trials at a time.
+
+arviz-stats does the smoothing. Its own ``loo`` holds all draws × trials, and it has no WAIC.
+"""
 
 import numpy as np
 import xarray as xr

@@ -21,7 +21,7 @@ class Replicate:
     seed: int
 
     @classmethod
-    def draw(cls, fits: xr.DataTree, model: str, seed: int, repeat: int) -> "Replicate":
+    def simulate(cls, fits: xr.DataTree, model: str, seed: int, repeat: int) -> "Replicate":
         """Simulate from a model's estimates, or from one posterior draw if it has any."""
         rng = np.random.default_rng([seed, repeat, zlib.crc32(model.encode())])
         source = FittedModel.of(fits, model)

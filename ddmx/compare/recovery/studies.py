@@ -75,7 +75,7 @@ def parameter_recovery(
 def _recover(
     fits: xr.DataTree, model: str, seed: int, repeat: int, options: dict[str, Any]
 ) -> xr.Dataset:
-    replicate = Replicate.draw(fits, model, seed, repeat)
+    replicate = Replicate.simulate(fits, model, seed, repeat)
     refit = replicate.source.refit(replicate.trials, replicate.seed, **options)
     table = truth_and_estimates(replicate.source, replicate.coefs, refit)
     return table.assign(converged=("subject", refit["converged"].to_numpy()[0]))
@@ -183,7 +183,7 @@ def _compete(
     options: dict[str, Any],
 ) -> xr.Dataset:
     """Simulate one study, and return every model's scores on it."""
-    replicate, names = Replicate.draw(fits, generating, seed, repeat), model_names(fits)
+    replicate, names = Replicate.simulate(fits, generating, seed, repeat), model_names(fits)
     refits = combine(
         FittedModel.of(fits, name).refit(replicate.trials, replicate.seed, **options)
         for name in names

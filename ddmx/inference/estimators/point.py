@@ -24,9 +24,10 @@ from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
 
 _Z95 = 1.959963984540054
-# A standard error of this many typical ranges means that the data say nothing.
 _UNDETERMINED = 3.0
+"""A judgement: a standard error of this many typical ranges means that the data say nothing."""
 _STEP = 1e-5
+"""In typical ranges; the usual step of a central difference, near the cube root of rounding."""
 _UNRESOLVED = "the solver cannot resolve the optimum; narrow the bounds"
 
 

@@ -198,9 +198,8 @@ class FittedModel:
         """Return this model's result for some subjects, less the criteria that describe all."""
         part = self.fits.isel(subject=self.fits.indexes["subject"].isin(subjects))
         part = part.sel(model=[self.name]) if len(model_names(part)) > 1 else part
-        provenance = json.loads(part.attrs["provenance"]) | {
-            "data_hash": data_hash(trials_of(part))
-        }
+        provenance = json.loads(part.attrs["provenance"])
+        provenance["data_hash"] = data_hash(trials_of(part))
         part.attrs = part.attrs | {"provenance": json.dumps(provenance)}
         digest = self.estimator.digest(FittedModel.of(part).design, self._bin_by)
         for name, value in {"observations": digest, "dic": np.nan, "p_dic": np.nan}.items():

@@ -7,6 +7,8 @@ import numpy as np
 from ddmx.arrays import Floats
 
 GROUP_RHAT, SUBJECT_RHAT, LEAST_ESS, MOST_DIVERGENT = 1.01, 1.05, 400, 0.01
+"""1.01 and 400 are the conventions of Vehtari et al. (2021). The other two are judgements: among
+the many coefficients of subjects, some R-hat would pass 1.01 by chance."""
 
 
 def rhat_and_ess(draws: Floats) -> Floats:

@@ -22,6 +22,7 @@ from ddmx.parallel import Workers
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
 
 _GRID_ERROR = 0.1
+"""A judgement of the error that a subject's log-likelihood may have from the solver's grid."""
 # So short a tuning can end on tiny steps, so the length of a path is capped.
 _PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8, maxdepth=5)
 
@@ -75,7 +76,7 @@ def _sample(
 ) -> tuple[Posterior, Likelihood, Settings, bool]:
     """Return the posterior, its likelihood and settings, and whether the grid is too coarse.
 
-    Chains that fail their checks are run once more, in a space refitted to their draws: for
+    Chains that fail their checks are run once more, in a space adapted to their draws: for
     longer and with shorter steps if they may, and on a finer grid if the solver needs one.
     """
     quiet = Workers(workers.threads)
@@ -110,7 +111,8 @@ def _settings(
     design: Space, exact: bool, chains: int | None, draws: int | None, tune: int | None
 ) -> Settings:
     # Few subjects leave the group level skewed, and without lapses t0 has a wall: both need
-    # shorter steps. Each effect between subjects uses up one of them.
+    # shorter steps. Each effect between subjects uses up one of them. The thresholds, rates and
+    # lengths are judgements; `_sample` runs again where they fall short.
     hosts = design.hosts()
     spare = len(design.subjects) - np.bincount(hosts[hosts >= 0]).max(initial=0)
     smooth = spare >= 15 and design.spec.roles["p_outlier"] != 0

@@ -14,9 +14,10 @@ from ddmx.inference.estimators.reported import coefficient_table
 
 _SAMPLE = ("chain", "draw")
 _NEAR = 0.01
-"""A posterior mean within this share of the typical range of a bound is pressed against it."""
+"""A judgement: a posterior mean this near a bound, in typical ranges, is pressed against it."""
 _MOST_CANCELLATION = 100
-"""Single precision serves draws whose terms are at most this many times larger than their sum."""
+"""Single precision serves draws whose terms are at most this many times larger than their sum,
+which leaves five of its seven digits."""
 
 
 def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray], xr.DataTree]:
