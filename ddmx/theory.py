@@ -206,18 +206,17 @@ def integrate(
     paths, ends = np.full((x.size, times.size), np.nan), np.full((2, x.size), np.nan)
     live, dt = np.arange(x.size), times[1]
     for i, t in enumerate(times):
-        paths[live, i] = np.clip(x, lower[i], upper[i])
-        over = (x <= lower[i]) | (x >= upper[i])
-        ends[0, live[over]] = np.where(2 * x[over] > lower[i] + upper[i], 1, -1)
-        ends[1, live[over]] = t
-        x, live = x[~over], live[~over]
+        paths[live, i] = x.clip(lower[i], upper[i])
+        if (over := (x <= lower[i]) | (x >= upper[i])).any():
+            ends[0, live[over]] = np.where(2 * x[over] > lower[i] + upper[i], 1, -1)
+            ends[1, live[over]] = t
+            x, live = x[~over], live[~over]
         if not live.size:
             break
         noise = rng.normal(0, math.sqrt(dt), x.size) if rng else 0.0
-        kick = np.multiply(model.diffusion(x, t, p), noise)
-        slope = _drift(model, p, t)(x)
-        guess = np.clip(x + slope * dt + kick, lower[i], upper[i])
-        x = x + (slope + _drift(model, p, t + dt)(guess)) * dt / 2 + kick
+        kick, slope = np.multiply(model.diffusion(x, t, p), noise), np.asarray(model.drift(x, t, p))
+        guess = (x + slope * dt + kick).clip(lower[i], upper[i])
+        x = x + (slope + np.asarray(model.drift(guess, t + dt, p))) * (dt / 2) + kick
     variables = {
         "x": (("path", "time"), paths),
         "lower": ("time", lower),
