@@ -110,6 +110,8 @@ def _count(
     )
     rt, response = rt.reshape(-1, len(condition)), response.reshape(-1, len(condition))
     codes, each = response_codes(trials), []
+    if (stray := response[~np.isin(response, codes) & ~np.isnan(response)]).size:
+        raise DdmxError(f"response must be one of {codes}, not {stray[0]:g}. Use ddmx.read_trials.")
     for rows in (condition == place for place in range(size)):
         split = np.where(response[:, rows].ravel() == codes[:, None], rt[:, rows].ravel(), np.nan)
         counts = np.array([np.histogram(times, edges)[0] for times in split])

@@ -245,6 +245,7 @@ def test_measures_of_sides_refuse_three_responses(colours, measure):
         (lambda t: behavior.p_repeat(t, "prevrsp"), "Did you mean 'prevresp'"),
         (lambda t: behavior.p_repeat(t, "level"), "signed or 0/1"),
         (lambda t: behavior.rt_quantiles(t, quantiles=[10, 50]), "quantiles must rise"),
+        (lambda t: behavior.pool(t.assign(response=t["response"] + 1)), "response must be"),
         (lambda t: behavior.pool(t, quantiles=[50]), "quantiles must rise"),
         (lambda t: behavior.pool(t.assign(x=t["rt"] * np.nan), "x"), "No trial has a value"),
         (lambda t: behavior.conditional_bias(t, slow=[9]), "bins from 1 to 6"),
