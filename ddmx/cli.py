@@ -97,6 +97,9 @@ def fit(
     rt_unit: Annotated[str | None, _text("s|ms", "The unit of the response times.")] = None,
     upper: Annotated[list[str] | None, _text("CODE", "The response at the upper bound.")] = None,
     lower: Annotated[list[str] | None, _text("CODE", "The response at the lower bound.")] = None,
+    responses: Annotated[
+        str | None, _text("CODE,CODE,...", "All the responses, if there are more than two.")
+    ] = None,
     stimulus_upper: Annotated[
         list[str] | None, _text("CODE", "The stimulus that calls for the upper response.")
     ] = None,
@@ -140,6 +143,7 @@ def fit(
         rt_unit=rt_unit,
         upper=upper,
         lower=lower,
+        responses=responses and [code.strip() for code in responses.split(",")],
         stimulus_upper=stimulus_upper,
         missing=missing,
         negative_rt=negative_rt,

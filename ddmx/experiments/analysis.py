@@ -34,6 +34,8 @@ class Analysis(Options):
     group_level: ClassVar[bool] = False
     """True if it reads what belongs to a whole fit, such as DIC or a group posterior. A split then
     refits each group alone wherever a model ties the subjects together."""
+    needs_two_responses: ClassVar[bool] = False
+    """True if it takes responses as sides, so that trials with more are refused before fitting."""
 
     title: str | None = None
     name: str | None = None

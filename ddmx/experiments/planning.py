@@ -144,6 +144,8 @@ def _check_source(
 def _check_analysis(analysis: Analysis, study: Study) -> None:
     covered = covered_by(analysis, study)
     if covered.data:
+        for name in covered.data if analysis.needs_two_responses else ():
+            ddmx.data.require_two_responses(covered.trials(name), f"On {name}, it")
         if analysis.split:
             groups_of(covered, analysis.split)
         analysis.check(covered)

@@ -76,7 +76,7 @@ class Unit:
         if isinstance(base, ddmx.Spec):
             settings = base.to_dict() | settings
             base = base.model
-        elif not isinstance(base, str | ddmx.Diffusion):
+        elif not isinstance(base, str | ddmx.Model):
             raise DdmxError(f"`model` must be a model's name or a ddmx.Spec; got {base!r}.")
         return ddmx.Spec.from_dict(settings | {"model": base})
 

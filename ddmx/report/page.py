@@ -9,6 +9,7 @@ from pathlib import Path
 from ddmx.report.items import Note, Table
 from ddmx.report.tables import as_text, is_numeric
 
+# Judgements: about one screen, and what a browser still scrolls with ease.
 FOLD_ROWS = 25
 MOST_ROWS = 1000
 

@@ -37,6 +37,8 @@ class ConditionalBias(Analysis):
         Whether the simulations include the model's share of lapses.
     """
 
+    needs_two_responses = True
+
     previous: str = "prevresp"
     quantiles: list[float] = Field(default=[0.1, 0.3, 0.5, 0.7, 0.9])
     drop_slowest: bool = False

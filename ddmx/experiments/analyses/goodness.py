@@ -17,6 +17,8 @@ from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail, settings_of
 
+# Judgements: what one panel can show, how many trials give smooth curves, and the cells of a
+# subject beyond which simulating is quicker than solving.
 MOST_CONDITIONS = 24
 _SIMULATED_TRIALS = 300_000
 _MOST_CELLS = 50
@@ -71,7 +73,10 @@ class GoodnessOfFit(Analysis):
         tail += f" Predictions {'include' if self.lapses else 'leave out'} the lapses."
         for kind in dict.fromkeys(self.figures):
             title, caption = _HEADINGS[kind]
-            yield from grids(title, views, partial(draw, kind), name=kind, caption=caption + tail)
+            shown = views if kind == "quantiles" else [v for v in views if _sided(pairs[v[0]][0])]
+            if len(shown) < len(views):
+                yield Note(f"{title} are drawn only for trials with two responses.")
+            yield from grids(title, shown, partial(draw, kind), name=kind, caption=caption + tail)
         table = stacked({key: _rows(pairs[key], columns[key]) for key in pairs}, "data", "model")
         caption = "Share and RT quantiles of each response, over the trials of all subjects."
         yield Table("Observed and predicted", table, caption=caption)
@@ -120,6 +125,8 @@ class Psychometric(Analysis):
     lapses
         Whether the predictions include the model's share of lapses.
     """
+
+    needs_two_responses = True
 
     x: str = "stimulus"
     by: str | None = None
@@ -172,7 +179,7 @@ def fit_and_prediction(
     fitted = FittedModel.of(fit)
     trials, times = fitted.trials, fitted.times
     used = fitted.on_trials(fitted.estimated[fitted.places[0]]) == 1
-    graded = "stimulus" in by and not keep_strength
+    graded = "stimulus" in by and not keep_strength and _sided(trials)
     graded = graded and len(np.unique(trials["stimulus"].values[used.values])) > MOST_CONDITIONS / 2
     many = fitted.n_cells > _MOST_CELLS * len(fitted.subjects)
     if graded or many or not used.any():
@@ -189,6 +196,10 @@ def fit_and_prediction(
     if graded:
         trials, predicted = (a.assign(stimulus=np.sign(a["stimulus"])) for a in (trials, predicted))
     return trials, predicted
+
+
+def _sided(trials: xr.Dataset) -> bool:
+    return ddmx.data.response_labels(trials) is None
 
 
 def _rows(pair: Pair, by: list[str]) -> pd.DataFrame:

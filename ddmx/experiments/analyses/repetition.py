@@ -28,6 +28,8 @@ class Repeating(Analysis):
         wherever the number is one higher, instead of with ``previous``.
     """
 
+    needs_two_responses = True
+
     previous: str = "prevresp"
     counter: str | None = None
 
@@ -85,6 +87,8 @@ class DriftSensitivity(Analysis):
     parameter
         The parameter to correlate with d'.
     """
+
+    needs_two_responses = True
 
     parameter: str = "v"
 

@@ -11,7 +11,6 @@ from ddmx.experiments.analyses.common.figures import Axes, grids
 from ddmx.experiments.analyses.common.requirements import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
-from ddmx.models.base import resolve
 
 Values = dict[str, float | str]
 
@@ -35,8 +34,7 @@ class Schematics(Analysis):
 
     def check(self, study: Study) -> None:
         for changes in ({}, *self.variants.values()):
-            model, values = self._resolved(changes)
-            resolve(ddmx.get_model(model), {"t0": 0, **values})
+            ddmx.theory.diffusion_at(*self._resolved(changes))
 
     def run(self, study: Study) -> Iterator[Item]:
         def draw(view: tuple[Any, str], ax: Axes) -> str:

@@ -24,7 +24,8 @@ from ddmx.models.code.libraries import is_library
 from ddmx.models.registry import plugin_models, register
 from ddmx.parallel import count_cores
 
-# Starting a worker and importing the numerical libraries in it takes two to three seconds.
+# Starting a worker and importing the numerical libraries in it takes two to three seconds. The
+# seconds of work that repay it, and the wait for a scheduler, are judgements.
 WORTH_WORKERS = 8.0
 CONNECT_SECONDS = 15
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

@@ -14,6 +14,7 @@ from ddmx.errors import DdmxError, require_known
 from ddmx.inference.formulas.expressions import Expression, as_numbers, parse
 from ddmx.limits import check_limit
 from ddmx.options import Options
+from ddmx.responses import codes_of, index_of
 
 Levels = Annotated[list[int | float | str], Field(min_length=1)]
 PREVIOUS = "prevresp"
@@ -47,12 +48,13 @@ class Simulation(Options):
     Parameters
     ----------
     model
-        A registered model. Its signed parameters follow the sign of ``stimulus``.
+        A registered model. With two responses, signed parameters follow the sign of ``stimulus``.
     subjects, trials
         Subjects in each group, and trials for each subject.
     within, between
         Columns and their levels. The former are balanced and shuffled within each subject; the
         combinations of the latter make the groups. Levels that are text keep the order written.
+        By default ``within`` is a ``stimulus`` with the code of each response.
     parameters
         A number or a `Generating` table for each parameter.
     seed
@@ -62,7 +64,7 @@ class Simulation(Options):
     model: str = "ddm"
     subjects: PositiveInt
     trials: PositiveInt
-    within: dict[str, Levels] = Field(default_factory=lambda: {"stimulus": [-1, 1]})  # type: ignore[arg-type]
+    within: dict[str, Levels] | None = None
     between: dict[str, Levels] = Field(default_factory=dict)
     parameters: dict[str, Annotated[Generating, BeforeValidator(_as_mean)]]
     seed: Annotated[int, Field(ge=0)] | None = None
@@ -71,27 +73,34 @@ class Simulation(Options):
         """Return one row for each trial."""
         from ddmx.models import get_model
 
-        model, design = get_model(self.model), self._design(rng)
+        model = get_model(self.model)
+        codes = codes_of(model.n_responses).astype(int)
+        design = self._design(codes.tolist(), rng)
         require_known("parameter", self.parameters, model.parameters)
-        # Each trial is simulated after both previous responses, in one call; the sequence of
-        # choices then decides which of the two happened.
-        both = pd.concat([design.assign(**{PREVIOUS: previous}) for previous in (-1, 1)])
-        values = {name: _true_values(true, both, rng) for name, true in self.parameters.items()}
+        # Each trial is simulated after every previous response, in one call; the sequence of
+        # choices then decides which of them happened.
+        every = pd.concat([design.assign(**{PREVIOUS: previous}) for previous in codes])
+        values = {name: _true_values(true, every, rng) for name, true in self.parameters.items()}
         for name in values:
-            if model.parameters[name].signed and "stimulus" in both:
-                values[name] = values[name] * np.sign(_term("stimulus", both))
-        drawn = model.simulate(len(both), rng, **values)
-        rt, response = (drawn[x].to_numpy().reshape(2, -1, self.trials) for x in ("rt", "response"))
-        branch = _follow_choices(response, rng)
+            if model.parameters[name].signed and len(codes) == 2 and "stimulus" in every:
+                values[name] = values[name] * np.sign(_term("stimulus", every))
+        drawn = model.simulate(len(every), rng, **values)
+        shape = len(codes), -1, self.trials
+        branch = _follow_choices(drawn["response"].to_numpy().reshape(shape), rng).ravel()
+        happened = drawn.isel(trial=branch * len(design) + np.arange(len(design)))
         table = design.assign(
-            **{PREVIOUS: 2 * branch.ravel() - 1},
-            rt=np.choose(branch, rt).ravel(),
-            response=np.choose(branch, response).ravel(),
+            **{PREVIOUS: codes[branch]},
+            rt=happened["rt"].values,
+            response=happened["response"].values,
         )
-        return mark_table(table)
+        if len(codes) == 2:
+            return mark_table(table)
+        table.attrs = drawn.attrs | {"response_columns": ["response", "stimulus", PREVIOUS]}
+        return table
 
-    def _design(self, rng: np.random.Generator) -> pd.DataFrame:
-        groups, conditions = _crossed(self.between), _crossed(self.within)
+    def _design(self, codes: list[int], rng: np.random.Generator) -> pd.DataFrame:
+        groups = _crossed(self.between)
+        conditions = _crossed({"stimulus": codes} if self.within is None else self.within)
         n = len(groups) * self.subjects
         check_limit("trials", n * self.trials, "Simulate fewer subjects or trials.")
         subject = np.repeat(np.arange(n), self.trials)
@@ -136,10 +145,10 @@ def _term(text: str, design: pd.DataFrame) -> Floats:
 
 
 def _follow_choices(response: Floats, rng: np.random.Generator) -> np.ndarray:
-    """Return 1 where the previous response is +1, else 0, given the responses after either."""
+    """Return the index of each trial's previous response, given the responses after each one."""
     branch = np.empty(response.shape[1:], dtype=int)
-    subject = np.arange(len(branch))
-    branch[:, 0] = rng.integers(2, size=len(branch))
+    subject, index = np.arange(len(branch)), index_of(response, len(response))
+    branch[:, 0] = rng.integers(len(response), size=len(branch))
     for trial in range(response.shape[-1] - 1):
-        branch[:, trial + 1] = response[branch[:, trial], subject, trial] > 0
+        branch[:, trial + 1] = index[branch[:, trial], subject, trial]
     return branch
