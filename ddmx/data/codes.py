@@ -33,8 +33,10 @@ def sides_of(upper: Sequence[Any], lower: Sequence[Any]) -> CodeMap:
     return {label(code): 1 for code in upper} | {label(code): -1 for code in lower}
 
 
-def positions_of(labels: Iterable[Any]) -> CodeMap:
-    """Return the mapping of three or more responses."""
+def mapping_of(labels: Sequence[Any]) -> CodeMap:
+    """Return the mapping of listed responses: lower and upper for two, or else their positions."""
+    if len(labels) == 2:
+        return sides_of(labels[1:], labels[:1])
     return {label(code): position for position, code in enumerate(labels)}
 
 
@@ -61,7 +63,7 @@ def apply_codes(column: pd.Series, mapping: CodeMap, decimal: str | None = None)
 
 
 def covers(mapping: CodeMap, column: pd.Series) -> bool:
-    """Say whether a mapping gives a value to every filled cell."""
+    """Say whether a mapping codes every value of a column."""
     return bool(apply_codes(column.dropna().drop_duplicates(), mapping).notna().all())
 
 
@@ -91,7 +93,7 @@ def column_codes(trials: xr.Dataset) -> dict[str, CodeMap]:
 def response_mapping(trials: xr.Dataset) -> CodeMap:
     """Return the file's response codes, each with its own: +1 (upper) or -1, or 0, 1, 2, ..."""
     if labels := response_labels(trials):
-        return positions_of(labels)
+        return mapping_of(labels)
     return dict(json.loads(trials.attrs.get("response_mapping", "{}")))
 
 

@@ -1,4 +1,4 @@
-"""Turn the cells of a column into numbers or text, and find columns by name."""
+"""Turn the values of a column into numbers or text, and find columns by name."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ _WORDS = {"true": "1", "false": "0"}
 
 
 def label(value: Any) -> str:
-    """Return a cell as text, so that 1, 1.0 and True all read "1"."""
+    """Return a value as text, so that 1, 1.0 and True all read "1"."""
     if isinstance(value, Real | np.bool_):
         number = float(value)
         exact = int(value) if isinstance(value, int | np.integer) else None
@@ -44,9 +44,9 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf"
 
 
-def looks_numeric(cell: str) -> bool:
-    """Say whether a cell is written like a number, with either decimal mark."""
-    return re.fullmatch(r"[-+\d.,eE]*\d", cell) is not None
+def looks_numeric(text: str) -> bool:
+    """Say whether text is written like a number, with either decimal mark."""
+    return re.fullmatch(r"[-+\d.,eE]*\d", text) is not None
 
 
 def as_text(column: pd.Series, levels: Sequence[Any] = ()) -> pd.Series:
@@ -63,10 +63,10 @@ def as_text(column: pd.Series, levels: Sequence[Any] = ()) -> pd.Series:
 
 
 def as_numbers(column: pd.Series, decimal: str | None = None) -> pd.Series:
-    """Return a column as floats, with NaN where a cell is not a number.
+    """Return a column as floats, with NaN where a value is not a number.
 
-    Unless ``decimal`` is given, the column's decimal mark is the one under which more cells are
-    numbers. If both do equally well, a cell that they read differently ("1,020") is not a number.
+    Unless ``decimal`` is given, the column's decimal mark is the one under which more values are
+    numbers. If both do equally well, a value that they read differently ("1,020") is not a number.
     """
     if is_numeric(column):
         return column.astype(float)
@@ -97,7 +97,7 @@ def _read(text: pd.Series, pattern: str, grouping: str) -> pd.Series:
 
 
 def tidy(column: pd.Series, decimal: str | None = None) -> pd.Series:
-    """Return a column as floats if every filled cell is a number, otherwise as text."""
+    """Return a column as floats if every value is a number, otherwise as text."""
     if is_numeric(column):
         return column.astype(float)
     if column.dtype.kind == "m":
@@ -108,18 +108,18 @@ def tidy(column: pd.Series, decimal: str | None = None) -> pd.Series:
 
 
 def stray_text(column: pd.Series, decimal: str | None = None) -> Bools:
-    """Mark the cells that are not finite numbers, in a column where most are."""
+    """Mark the values that are not finite numbers, in a column where most are."""
     finite = np.isfinite(as_numbers(column, decimal).to_numpy())
     return column.notna().to_numpy() & ~finite & (2 * finite.sum() >= max(column.count(), 1))
 
 
 def matches(column: pd.Series, codes: Sequence[Any]) -> Bools:
-    """Mark the cells equal to one of ``codes``, each written as a number or as text."""
+    """Mark the values equal to one of ``codes``, each written as a number or as text."""
     text = pd.Series([label(code) for code in codes], dtype="str")
     if is_numeric(column):
         return column.isin(as_numbers(text).dropna()).to_numpy()
     found = column.isin(text).to_numpy()
-    # The number 7 stands for "007" or "7.0" only where no cell reads "7".
+    # The number 7 stands for "007" or "7.0" only where no value reads "7".
     spelt = set(column[found].unique())
     if numbers := [c for c in codes if not isinstance(c, str) and label(c) not in spelt]:
         found = found | as_numbers(column).isin(numbers).to_numpy()

@@ -14,10 +14,10 @@ from ddmx.data.columns import as_numbers
 from ddmx.data.options import as_list
 from ddmx.errors import DdmxError
 
-SLOWEST_RT = 100.0
+SLOWEST_RT = 100.0  # a judgement: a larger number is in milliseconds, or marks a missing RT
 Conditions = Mapping[str, Mapping[str, Any]]
 """For each column, its operators and their values."""
-_ROUNDING = 0.000_501
+_ROUNDING = 0.000_501  # a copy of the RT may be rounded to whole milliseconds
 
 
 class Cut(NamedTuple):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ddmx.errors import DdmxError, unknown
 
-_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS = 5  # a judgement: short, so that a run without a network fails soon
 
 
 class UnavailableError(DdmxError):

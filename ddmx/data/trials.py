@@ -16,7 +16,7 @@ from ddmx.limits import check_limit
 
 DIMS = ("subject", "trial")
 CORE = ("rt", "response", "omitted")
-_WIDEST_FIXED_TEXT = 24
+_WIDEST_FIXED_TEXT = 24  # a judgement: room for the name of a level, not for HTML
 
 
 def mark_coded(trials: xr.Dataset) -> xr.Dataset:
@@ -212,6 +212,6 @@ def _storable(column: pd.Series) -> tuple[np.ndarray, Any]:
         return column.to_numpy(dtype=float), np.nan
     index, levels = pd.factorize(column)
     text = [*map(str, levels.tolist()), ""]
-    # Fixed-width text would cost every trial the room of the longest cell.
+    # Fixed-width text would cost every trial the room of the longest value.
     narrow = max(map(len, text)) <= _WIDEST_FIXED_TEXT
     return np.array(text, dtype=str if narrow else object)[index], ""

@@ -196,3 +196,10 @@ def test_later_trials_whose_codes_are_unclear_are_refused():
         as_trials(frame, like)
     with pytest.raises(DdmxError, match="same `upper`"):
         as_trials(read_trials(frame, upper=0), like)
+
+
+@pytest.mark.parametrize(("upper", "lower"), CODES)
+def test_the_long_form_reads_back_although_it_keeps_the_files_stimulus_column(upper, lower):
+    frame = spelt(upper, lower).rename(columns={"stimulus": "side"})
+    like = read_trials(frame, upper=upper, stimulus="side")
+    assert_array_equal(as_trials(to_frame(like), like)["stimulus"][0], SIGNS["stimulus"])

@@ -253,7 +253,7 @@ def test_thousands_are_not_taken_for_decimals(save, text, decimal):
     [
         ("", "a.csv", "empty"),
         ("rt,response\n", "a.csv", "No trials"),
-        ("rt,response\n0,412,1\n0,655,0\n", "a.csv", "more cells"),
+        ("rt,response\n0,412,1\n0,655,0\n", "a.csv", "more fields"),
         ("rt,response\n0.4,1\n0,655,0,7\n", "a.csv", "line 3"),
         ("rt,rt,response\n0.4,0.5,1\n", "a.csv", "Two different columns"),
         ("rt,response\n0.4,1\nslow,0\n", "a.csv", "'slow' in row 3"),

@@ -26,7 +26,7 @@ from ddmx.data.history import lag_columns, lag_names
 from ddmx.data.levels import Levels, as_factor, as_levels, is_factor, is_text
 from ddmx.data.options import ReadOptions
 from ddmx.data.reading.choose_codes import Coder, Decided, opposed
-from ddmx.data.reading.paths import natural_key
+from ddmx.data.reading.paths import numeric_order
 from ddmx.data.reading.raw_table import Table
 from ddmx.data.reading.recodes import tied_columns
 from ddmx.data.reading.response_times import check_rts, seconds
@@ -52,7 +52,7 @@ _INSTEAD_OF_LEVELS = {
 _LISTED_COLUMNS, _MOST_LEVELS = 5, 20
 
 
-class Assembly:
+class TrialBuilder:
     """One pass from a table to trials, counting every row that it leaves out.
 
     If the table came from ``earlier`` trials, their record of exclusions goes on.
@@ -300,7 +300,7 @@ def code_subjects(column: pd.Series) -> pd.Categorical:
     names = as_text(pd.Series(ids))
     plain = names.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
     values = [int(name) for name in names] if plain else names.tolist()
-    levels = sorted(values, key=None if plain else natural_key)
+    levels = sorted(values, key=None if plain else numeric_order)
     return pd.Categorical(values, categories=levels).take(codes)
 
 

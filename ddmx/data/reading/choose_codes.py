@@ -129,25 +129,10 @@ class Coder:
         for name, role in (roles | declared).items():
             if not role or name in copied or name in self.decided.settled:
                 continue
-            if role not in self.mappings:
-                if name in declared:
-                    raise DdmxError(f"There is no signed stimulus to code {name!r} like. Name one.")
-            elif (
-                mapping := self._mapping_like(frame[name], frame[role], name in declared)
-            ) is None:
-                self.table.notes.append(
-                    f"Column {name!r} is not coded like the {role}; it stays as it is"
-                )
-            else:
-                if mapping or not is_numeric(frame[name]):
-                    self.table.levels.pop(name, None)
-                problem = (
-                    f"{_stray('values', mapping)} To leave it: coded_like={{{name!r}: False}}."
-                )
-                frame[name], signed[name] = self._apply(frame[name], mapping, problem), mapping
-                recoded = find_column(self.options.recode, sources[role])
-                if not self.several and (recoded or not codes.is_conventional(self.mappings[role])):
-                    _check_direction(frame.loc[self.trial_rows, ["subject", role, name]])
+            if role in self.mappings:
+                signed |= self._code_like(frame, name, role, name in declared, sources[role])
+            elif name in declared:
+                raise DdmxError(f"There is no coded stimulus to code {name!r} like. Name one.")
         if not self.several and self.mappings["response"] != codes.MINUS_PLUS:
             signed |= {n: {} for n in others if n not in signed and codes.is_sided(frame[n])}
         return signed | {new: {} for new, name in copied.items() if name in (*signed, "response")}
@@ -159,10 +144,8 @@ class Coder:
         return coded
 
     def _response_mapping(self, column: pd.Series) -> CodeMap:
-        if given := self.options.responses:
-            return (
-                codes.positions_of(given) if self.several else codes.sides_of(given[1:], given[:1])
-            )
+        if self.options.responses:
+            return codes.mapping_of(self.options.responses)
         # A filter may leave one of the two responses, and the history still needs the other.
         seen = pd.concat([_by_frequency(column[rows]) for rows in (self.kept, self.trial_rows)])
         seen = seen.drop_duplicates(ignore_index=True)
@@ -225,13 +208,27 @@ class Coder:
             return responses
         return signed if (numbers < 0).any() else None
 
-    def _mapping_like(self, column: pd.Series, role: pd.Series, declared: bool) -> CodeMap | None:
-        """Return the mapping of a column that may hold the codes of ``role``, which is coded."""
-        given = self.mappings[str(role.name)]
-        for rows in () if self.several else (self.trial_rows, self.kept):
-            if (mapping := _covering(column[rows], role[self.trial_rows], given)) is not None:
-                return mapping
-        return given if declared or _covers_most(given, column[self.trial_rows]) else None
+    def _code_like(
+        self, frame: pd.DataFrame, name: str, role: str, declared: bool, source: str
+    ) -> dict[str, CodeMap]:
+        """Code a column if it holds the codes of ``role``, and return the record of that."""
+        column, given, rows = frame[name], self.mappings[role], self.trial_rows
+        judged = () if self.several else (rows, self.kept)
+        found = (_covering(column[some], frame[role][rows], given) for some in judged)
+        mapping = next((mapping for mapping in found if mapping is not None), None)
+        if mapping is None and not (declared or _covers_most(given, column[rows])):
+            note = f"Column {name!r} is not coded like the {role}; it stays as it is"
+            self.table.notes.append(note)
+            return {}
+        mapping = given if mapping is None else mapping
+        problem = f"{_stray('values', mapping)} To leave it: coded_like={{{name!r}: False}}."
+        frame[name] = self._apply(column, mapping, problem)
+        changed = find_column(self.options.recode, source) or not codes.is_conventional(given)
+        if changed and not self.several:
+            _check_direction(frame[name][rows], frame[role][rows], frame["subject"][rows])
+        if mapping or not is_numeric(column):
+            self.table.levels.pop(name, None)
+        return {name: mapping}
 
 
 def _by_frequency(column: pd.Series) -> pd.Series:
@@ -290,12 +287,11 @@ def opposed(first: pd.Series, second: pd.Series) -> tuple[int, int]:
     return oppose * (oppose - agree > 4 * (agree + oppose) ** 0.5), agree + oppose
 
 
-def _check_direction(rows: pd.DataFrame) -> None:
-    """Refuse a coded history that opposes the rows above it. ``rows``: subject, role, history."""
-    _, role, name = rows.columns
-    if (found := codes.history_role(name)) is None:
+def _check_direction(column: pd.Series, role: pd.Series, subject: pd.Series) -> None:
+    """Refuse a coded history column that says the opposite of the rows above it."""
+    if (found := codes.history_role(name := column.name)) is None:
         return
-    oppose, total = opposed(rows[name], rows.groupby("subject")[role].shift(found[1]))
+    oppose, total = opposed(column, role.groupby(subject.array).shift(found[1]))
     if oppose > _MOSTLY * total:
         raise DdmxError(
             f"Once coded, column {name!r} is the opposite of the earlier trial's "

@@ -18,7 +18,7 @@ from ddmx.data.options import TableOptions
 from ddmx.data.reading.quotes import Quotes
 from ddmx.errors import DdmxError, unknown
 
-_HEADER_SEARCH = 200
+_HEADER_SEARCH = 200  # lines; a judgement of the longest preamble
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
@@ -66,7 +66,7 @@ def _decode(raw: bytes, encoding: str | None) -> str:
 
     if encoding:
         return raw.decode(encoding).removeprefix("\ufeff")
-    # The library's own ranking can put cp1252 above valid UTF-8 in a table of numbers.
+    # The library's own ranking takes a UTF-8 "€" in a table of numbers for cp1252.
     found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     text = str(min(found, key=lambda match: match.encoding == "cp1252", default="\0"))
     if "\0" in text[:4]:
@@ -142,7 +142,7 @@ def _read_delimited(
 def _parse(
     body: bytes, separator: str, width: int, start: int, literal: list[int], decimal: str | None
 ) -> pd.DataFrame:
-    # With a decimal comma, a cell such as 1.020 must not be parsed as a number here.
+    # With a decimal comma, a field such as 1.020 must not be parsed as a number here.
     text = range(width) if decimal == "," else literal
     missing: Any = {i: [""] if i in literal else MISSING_WORDS for i in range(width + 1)}
     try:
@@ -162,7 +162,7 @@ def _parse(
             )
     except pd.errors.ParserWarning as error:
         raise DdmxError(
-            f"line {start + 1} has more cells than the {width} column names. Check for a missing "
+            f"line {start + 1} has more fields than the {width} column names. Check for a missing "
             "name or an unquoted decimal comma, or give `separator`."
         ) from error
     frame.index += start + 1
@@ -183,19 +183,19 @@ def _split(line: str, options: TableOptions) -> list[str]:
 
 
 def _names(row: Sequence[Any], landmarks: Sequence[str]) -> bool:
-    return find_column({fold(cell) for cell in row}, *landmarks) is not None
+    return find_column({fold(field) for field in row}, *landmarks) is not None
 
 
 def _find_header(
     rows: Iterable[Sequence[Any]], options: TableOptions, landmarks: Sequence[str]
 ) -> tuple[int, list[str]]:
     """Return the number of rows above the data, and the column names."""
-    table = ([label(cell) for cell in row] for row in rows)
+    table = ([label(field) for field in row] for row in rows)
     if options.columns:
         return _first_data_row(table, len(options.columns)), options.columns
     candidates, data_rows = [], 0
     for at, row in enumerate(table):
-        named, width = _names(row, landmarks), sum(cell != "" for cell in row)
+        named, width = _names(row, landmarks), sum(field != "" for field in row)
         data_rows = data_rows + 1 if _has_number(row) and not named else 0
         if named or (width > 1 and not data_rows):
             # A title may mention a column too, but it is narrower than the header under it.
@@ -211,14 +211,14 @@ def _find_header(
 
 
 def _has_number(row: Sequence[Any]) -> bool:
-    return any(looks_numeric(label(cell)) for cell in row)
+    return any(looks_numeric(label(field)) for field in row)
 
 
 def _first_data_row(table: Iterable[list[str]], width: int) -> int:
     """Return the first row with a number, or with no RT and response. A narrower one is a title."""
     found = 0
     for at, row in enumerate(table):
-        if len(row) == width and sum(cell in MISSING_WORDS[1:] for cell in row) >= 2:
+        if len(row) == width and sum(field in MISSING_WORDS[1:] for field in row) >= 2:
             return at
         if row == ["", ""] and width == 2:
             return at
@@ -226,6 +226,6 @@ def _first_data_row(table: Iterable[list[str]], width: int) -> int:
             found = len(row) - (len(row) > width and row[-1] == "")
             if found == width:
                 return at
-            if found > width or (found > 2 and all(_has_number([cell]) for cell in row)):
+            if found > width or (found > 2 and all(_has_number([field]) for field in row)):
                 break
     raise DdmxError(f"`columns` has {width} names for {found} columns.")

@@ -11,7 +11,7 @@ from ddmx.data import codes
 from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, TrialBuilder
 from ddmx.data.reading.choose_codes import Decided, spelt_like_missing
 from ddmx.data.reading.paths import Source
 from ddmx.data.reading.raw_table import Table, load
@@ -34,10 +34,12 @@ def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) ->
     names = {role: [*names.get(role, []), *usual] for role, usual in _USUAL_NAMES.items()}
     landmarks = [name for spellings in names.values() for name in spellings] + others
     listed = response_labels(like) or reading(like).get("responses", [])
-    carriers = [*names["response"], *names["stimulus"], *codes.column_codes(like)]
-    declared = texts | levels | spelt_like_missing(listed, carriers)
+    coded = [*names["response"], *names["stimulus"], *codes.column_codes(like)]
+    declared = texts | levels | spelt_like_missing(listed, coded)
     table = load(source, ReadOptions(), landmarks, names["subject"], declared)
     found = {role: name for role in names if (name := find_column(table.frame, *names[role]))}
+    # A table from to_frame may still have the file's own column beside the coded one.
+    found |= {role: role for role in found if role in (*table.coded, *table.labelled)}
     if design := placeholder_rt is not None and not found.keys() & {"rt", "response"}:
         table.frame = table.frame.assign(rt=placeholder_rt, response=1.0)
         table.coded.add("response")
@@ -49,7 +51,7 @@ def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) ->
     table.levels = {name: order for name, order in table.levels.items() if name not in like}
     table.levels |= {find_column(table.frame, n) or n: order for n, order in levels.items()}
     options = _options(table.frame, like, found, design)
-    trials = Assembly(table, options, _decided(table, like, found), xr.Dataset()).run()
+    trials = TrialBuilder(table, options, _decided(table, like, found), xr.Dataset()).run()
     return _with_ids(_with_names(trials, others), like)
 
 
@@ -72,23 +74,20 @@ def _decided(table: Table, like: xr.Dataset, found: dict[str, str]) -> Decided:
     """Return the mappings of ``like``, and the columns that hold its coded values already."""
     decided, frame, coded = Decided.of(like, ()), table.frame, set(table.coded)
     mappings = dict(decided.mappings)
-    # Release 0.1.0 did not store the stimulus's mapping. Only a signed one gives more than ±1.
     two = response_labels(like) is None
+    # Release 0.1.0 did not store the stimulus's mapping. Only a signed one gives more than ±1.
     unrecorded = two and "stimulus" in like and "stimulus" not in decided.signed
     if unrecorded and "stimulus" not in coded and abs(like["stimulus"]).fillna(1).isin(1).all():
         del mappings["stimulus"]
-    for role in (found.keys() & mappings.keys()) - coded:
+    for role in (found.keys() & mappings.keys()) - coded - table.labelled.keys():
         column = frame[found[role]]
         if role in reading(like).get("recoded", ()):
             raise DdmxError(
                 f"The {role} of the earlier trials was recoded, so the codes of column "
                 f"{column.name!r} are unclear. Read the table with read_trials and pass the result."
             )
-        if (
-            two
-            and not codes.covers(mappings[role], column)
-            and codes.covers(codes.PLUS_MINUS, column)
-        ):
+        signs_only = two and codes.covers(codes.PLUS_MINUS, column)
+        if signs_only and not codes.covers(mappings[role], column):
             coded.add(role)
     for name in set(frame) & (set(column_names(like)) - set(_FIXED)) if two else ():
         signs = is_numeric(frame[name]) and decided.signed.get(name) == {}

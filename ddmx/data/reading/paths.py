@@ -16,7 +16,7 @@ _FIELD = r"\{(\w+)\}"
 _BIDS = {"subject": "sub", "session": "ses", "run": "run"}
 
 
-def natural_key(text: object) -> list[tuple[int, str]]:
+def numeric_order(text: object) -> list[tuple[int, str]]:
     """Sort "P2" before "P10"."""
     parts = re.split(r"([0-9]{1,100})", str(text))
     return [(int(part) if i % 2 else 0, part) for i, part in enumerate(parts)]
@@ -46,7 +46,7 @@ def _expand(pattern: Path) -> dict[Path, dict[str, str]]:
     if pattern.exists():
         return {pattern: _bids_fields(pattern)}
     wild = re.sub(_FIELD, "*", str(pattern)).replace("[", "[[]")
-    found = [Path(name) for name in sorted(glob.glob(wild, recursive=True), key=natural_key)]  # noqa: PTH207
+    found = [Path(name) for name in sorted(glob.glob(wild, recursive=True), key=numeric_order)]  # noqa: PTH207
     reader = _path_reader(pattern.as_posix())
     files = {}
     for path in found:

@@ -1,4 +1,4 @@
-"""Tell a quoted cell that spans lines from a stray quotation mark, which would swallow rows."""
+"""Tell a quoted field that spans lines from a stray quotation mark, which would swallow rows."""
 
 import re
 from itertools import islice
@@ -8,7 +8,7 @@ from ddmx.errors import DdmxError
 
 _INSIDE = '(?:[^"]++|"")*+'
 _INSIDE_LINE = r'(?:[^"\n]++|"")*+'
-_SAMPLE = 200
+_SAMPLE = 200  # records; a judgement, as only a majority of them is needed
 
 
 class Quotes:
@@ -24,7 +24,7 @@ class Quotes:
         self._opening = re.compile(rf'^(?:{closed}{gap})*+{indent}"{_INSIDE_LINE}$', re.MULTILINE)
         self._record = re.compile(rf"(?:{spanning}{gap})*+{spanning}")
         end = rf" *+(?=[{marks}]|\Z)" if separator != " " else rf"(?=[{marks}]|\Z)"
-        self._cell = re.compile(rf'{gap}{indent}(?:"({_INSIDE})"{end}|({rest}))')
+        self._field = re.compile(rf'{gap}{indent}(?:"({_INSIDE})"{end}|({rest}))')
         self._numeric = self._numeric_columns()
 
     def repaired(self, multiline: bool | None) -> tuple[str, list[int]]:
@@ -42,47 +42,47 @@ class Quotes:
                     at, line = opening.start() + len(record), line + record.count("\n")
                     continue
                 rows_until = opening.start() + len(record)
-            cells = ('"' + cell.replace('"', '""') + '"' for cell in self._split(opening[0]))
-            parts += [body[done : opening.start()], self.separator.join(cells)]
+            fields = ('"' + field.replace('"', '""') + '"' for field in self._split(opening[0]))
+            parts += [body[done : opening.start()], self.separator.join(fields)]
             lines.append(line)
             done = at = opening.end()
         return "".join([*parts, body[done:]]), lines
 
     def _split(self, text: str) -> list[str]:
-        """Return the cells, taking a mark that does not enclose a whole cell as text."""
+        """Return the fields, taking a mark that does not enclose a whole field as text."""
         text = text.strip(" \t") if self.separator == " " else text
-        found = self._cell.finditer(self.separator + text)
+        found = self._field.finditer(self.separator + text)
         return [m[2] if m[1] is None else m[1].replace('""', '"') for m in found]
 
     def _numeric_columns(self) -> list[int]:
-        """Return the columns in which most filled cells of the first records are numbers."""
+        """Return the columns in which most values of the first records are numbers."""
         votes = [0] * self.width
         records = (found[0] for found in self._record.finditer(self.body) if found[0])
         for record in islice(records, _SAMPLE):
-            if len(cells := self._split(record)) != self.width:
-                cells = self._split(record.partition("\n")[0])
-            for i, cell in enumerate(cell.strip() for cell in cells[: self.width]):
-                votes[i] += 0 if cell in MISSING_WORDS else 1 if looks_numeric(cell) else -1
+            if len(fields := self._split(record)) != self.width:
+                fields = self._split(record.partition("\n")[0])
+            for i, field in enumerate(field.strip() for field in fields[: self.width]):
+                votes[i] += 0 if field in MISSING_WORDS else 1 if looks_numeric(field) else -1
         return [i for i, vote in enumerate(votes) if vote > 0]
 
-    def _is_row(self, cells: list[str], least: int) -> bool:
-        """Say whether there are enough cells, with numbers where the other rows have them."""
-        if len(cells) < least or any(cell.strip() for cell in cells[self.width :]):
+    def _is_row(self, fields: list[str], least: int) -> bool:
+        """Say whether there are enough fields, with numbers where the other rows have them."""
+        if len(fields) < least or any(field.strip() for field in fields[self.width :]):
             return False
-        due = [cells[i].strip() for i in self._numeric]
-        return all(cell in MISSING_WORDS or looks_numeric(cell) for cell in due)
+        due = [fields[i].strip() for i in self._numeric]
+        return all(field in MISSING_WORDS or looks_numeric(field) for field in due)
 
     def _holds_rows(self, lines: list[str], first: int) -> bool:
         split = [self._split(line) for line in lines if line.strip()]
-        full = sum(self._is_row(cells, self.width) for cells in split)
+        full = sum(self._is_row(fields, self.width) for fields in split)
         if full == len(split):
             return True
         # The first or the last line of a true multi-line record can look like a row by itself.
         least = max(2, max(self._numeric, default=self.width - 1) + 1)
-        if full > 1 or any(self._is_row(cells, least) for cells in split[1:-1]):
+        if full > 1 or any(self._is_row(fields, least) for fields in split[1:-1]):
             raise DdmxError(
                 f"a quotation mark in line {first} joins lines {first} to {first + len(lines) - 1} "
                 "into one row, but some of them look like rows of their own. Give multiline=False "
-                "if each line is a row, or multiline=True if a cell spans them."
+                "if each line is a row, or multiline=True if a field spans them."
             )
         return False

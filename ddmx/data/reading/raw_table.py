@@ -49,7 +49,7 @@ class Table:
     labelled: dict[str, list[Any]]
     """In such a table with three or more responses, the columns that hold them, and the labels."""
     verbatim: set[str] = field(default_factory=set)
-    """The columns that stay text even if their cells look like numbers."""
+    """The columns that stay text even if their values look like numbers."""
 
     def require_everywhere(self, name: str) -> None:
         """Refuse a set of files of which only some have this column."""
@@ -170,7 +170,7 @@ def _gather(
 
 
 def _level(category: object) -> object:
-    """Trim a category as its cells will be trimmed."""
+    """Trim a category as its values will be trimmed."""
     return label(category) if isinstance(category, str) else category
 
 

@@ -10,7 +10,7 @@ from ddmx.data import codes
 from ddmx.data.columns import find_column
 from ddmx.data.levels import as_levels
 from ddmx.data.options import ReadOptions, TableOptions
-from ddmx.data.reading.build_trials import SUBJECT_NAMES, Assembly, code_subjects
+from ddmx.data.reading.build_trials import SUBJECT_NAMES, TrialBuilder, code_subjects
 from ddmx.data.reading.choose_codes import Decided, spelt_like_missing
 from ddmx.data.reading.paths import Source
 from ddmx.data.reading.raw_table import Table, load
@@ -66,7 +66,7 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     separator, decimal, encoding, sheet : str
         The file's layout, where it cannot be recognised.
     multiline : bool
-        Whether a quoted cell may span lines, where that cannot be recognised.
+        Whether a quoted field may span lines, where that cannot be recognised.
     quiet : bool
         Do not print the response mapping and the exclusions.
 
@@ -84,11 +84,11 @@ def read_trials(source: Source | xr.Dataset, **options: Any) -> xr.Dataset:
     subjects = [parsed.subject] if parsed.subject else SUBJECT_NAMES
     landmarks = [parsed.rt or "rt", parsed.response or "response"]
     levels = {name: as_levels(values, name) for name, values in parsed.levels.items()}
-    carriers = [landmarks[1], parsed.stimulus or "stimulus", *parsed.coded_like]
-    levels = spelt_like_missing(parsed.responses, carriers) | levels
+    coded = [landmarks[1], parsed.stimulus or "stimulus", *parsed.coded_like]
+    levels = spelt_like_missing(parsed.responses, coded) | levels
     table = load(source, parsed, landmarks, subjects, levels)
     parsed, decided = _keep_codes(table, parsed, earlier)
-    trials = Assembly(table, parsed, decided, earlier).run()
+    trials = TrialBuilder(table, parsed, decided, earlier).run()
     plain = codes.is_conventional(codes.response_mapping(trials))
     if not parsed.quiet and (remarks(trials) or not plain):
         print(f"Read {describe_trials(trials)}", file=sys.stderr)

@@ -9,8 +9,8 @@ from ddmx.data.options import ReadOptions
 from ddmx.data.reading.raw_table import Table
 from ddmx.errors import DdmxError
 
-SLOWEST_WITHOUT_UNIT = 20.0
-_FASTEST_MEDIAN = 0.02
+# A judgement: no subject's median RT is above 20 s or below 20 ms, so 20 tells the units apart.
+SLOWEST_WITHOUT_UNIT, _FASTEST_MEDIAN = 20.0, 0.02
 _SENTINELS = (999, 9999, 99999)
 
 
