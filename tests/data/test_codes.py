@@ -106,6 +106,18 @@ def test_an_undeclared_column_is_measured_by_the_responses_codes_or_refused(uppe
     xr.testing.assert_allclose(behavior.conditional_bias(trials, "last"), expected)
 
 
+@pytest.mark.parametrize(
+    ("values", "previous", "expected"),
+    [
+        ([-9, 0, 9], [NAN, -9, 0], [NAN, -9, 0]),
+        ([-1, 1, 1], [NAN, 0, 1], [NAN, -1, 1]),
+        ([-1, 0, 1], [NAN, 0, 1], [NAN, 0, 1]),
+    ],
+)
+def test_a_previous_stimulus_of_zero_is_a_side_only_if_none_is_blank(values, previous, expected):
+    assert_array_equal(read_trials(stimuli(values, prevstim=previous))["prevstim"], [expected])
+
+
 def test_zero_and_one_name_no_side_beside_words(capsys):
     trials = read_trials(spelt("r", "l").assign(prevresp=spelt(1, 0)["prevresp"]), upper="r")
     assert "'prevresp' is not coded like the response" in capsys.readouterr().err

@@ -18,11 +18,6 @@ def table(**columns):
     return pd.DataFrame({"rt": RT, "response": [1, 0, 0, 1]} | columns)
 
 
-def reloaded(trials, folder):
-    trials.to_netcdf(folder / "trials.nc", engine="h5netcdf")
-    return xr.load_dataset(folder / "trials.nc", engine="h5netcdf")
-
-
 @pytest.mark.parametrize(
     ("upper", "lower"), [(1, -1), (True, False), ("TRUE", "false"), ("1.0", "0")]
 )
@@ -96,17 +91,17 @@ def test_signed_stimuli_do_not_silently_oppose_reversed_responses():
     assert_array_equal(read_trials(frame, upper=-1)["stimulus"], [[-9, 3, 9, -3]])
 
 
-def test_subjects_keep_their_spelling(tmp_path):
+def test_subjects_keep_their_spelling(tmp_path, stored):
     table(subject=["007", "7", "P10", "7"], note=["a/b", "", "é" * 99, "x"]).to_csv(
         tmp_path / "t.csv"
     )
     trials = read_trials(tmp_path / "t.csv")
-    assert reloaded(trials, tmp_path)["subject"].values.tolist() == ["007", "7", "P10"]
-    assert data_hash(reloaded(trials, tmp_path)) == data_hash(trials)
+    assert stored(trials)["subject"].values.tolist() == ["007", "7", "P10"]
+    assert data_hash(stored(trials)) == data_hash(trials)
     assert read_trials(table(subject=["10", "2", "2", "10"]))["subject"].values.tolist() == [2, 10]
 
 
-def test_incomplete_rows_are_counted_printed_and_stored(tmp_path, capsys):
+def test_incomplete_rows_are_counted_printed_and_stored(stored, capsys):
     frame = pd.DataFrame(
         {
             "subject": [1, 1, 1, 1, 1, None],
@@ -115,7 +110,7 @@ def test_incomplete_rows_are_counted_printed_and_stored(tmp_path, capsys):
             "level": ["a", "a", "a", "b", None, "b"],
         }
     )
-    trials = reloaded(read_trials(frame), tmp_path)
+    trials = stored(read_trials(frame))
     assert exclusions(trials) == {"no subject": 1, "a response without an RT": 1}
     assert trials["omitted"].values.tolist() == [[False, True, True, False]]
     assert trials["level"].values.tolist() == [["a", "a", "b", ""]]
@@ -148,9 +143,9 @@ def test_rules_tell_similar_subject_ids_apart():
     assert trials["subject"].values.tolist() == ["007", "8", "09"]
 
 
-def test_names_with_a_meaning_of_their_own_are_set_aside(tmp_path):
+def test_names_with_a_meaning_of_their_own_are_set_aside(stored):
     frame = table(trial=[5, 6, 7, 8], key=[0, 1, 1, 0], omitted=3, **{"a/b": True, "(x)": 1})
-    trials = reloaded(read_trials(frame, response="key"), tmp_path)
+    trials = stored(read_trials(frame, response="key"))
     assert trials["trial_number"].values.tolist() == [[5, 6, 7, 8]]
     assert {"response_original", "omitted_original", "a_b", "(x)"} < set(trials)
 
@@ -197,6 +192,22 @@ def test_datasets_are_validated():
         as_trials(plain.assign(response=("trial", [1, 0, 0, 1])))
     with pytest.raises(DdmxError, match="positive"):
         as_trials(plain.assign(rt=-plain["rt"]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.drop_vars("rt"), "Unknown column 'rt'"),
+        (lambda t: t.assign(rt=t["rt"].astype(str)), "must be numbers"),
+        (lambda t: t.assign(rt=t["rt"].isel(subject=0, drop=True)), "rt must lie on"),
+        (lambda t: t.assign_coords(subject=[1, 1]), "same id"),
+        (lambda t: t.assign(rt=t["rt"] * np.nan), "both rt and response"),
+        (lambda t: t.assign(omitted=~t["omitted"]), "omitted trial cannot"),
+    ],
+)
+def test_a_faulty_dataset_is_refused(change, message):
+    with pytest.raises(DdmxError, match=message):
+        as_trials(change(read_trials(table(subject=[1, 1, 2, 2]))))
 
 
 def test_too_many_subjects_are_refused(monkeypatch):

@@ -114,6 +114,8 @@ def test_a_workbook_with_several_sheets_of_trials_needs_a_choice(save, tmp_path)
         frame.to_excel(book, sheet_name="two")
     with pytest.raises(DdmxError, match="Choose one with `sheet`"):
         read_trials(path)
+    with pytest.raises(DdmxError, match="Choose from: one, two"):
+        read_trials(path, sheet="three")
     check(read_trials(path, sheet="one"))
 
 
@@ -180,7 +182,7 @@ def test_gorilla(save):
         path, rt_unit="ms", trial_rows={"Zone Type": {"contains": "resp"}}, **options
     )
     assert check(trials)["Event Index"].tolist() == [3, 4, 1]
-    assert sum(exclusions(trials).values()) == 3
+    assert exclusions(trials) == {"not a trial, failed Zone Type contains resp": 3}
 
 
 def test_bids(save, tmp_path):
@@ -202,7 +204,7 @@ def test_fast_dm(save, top):
     if "rt" in top:
         check(read_trials(path))
     else:
-        with pytest.raises(DdmxError, match="columns"):
+        with pytest.raises(DdmxError, match=r"no header|name a headerless file's `columns`"):
             read_trials(path)
 
 
@@ -226,6 +228,18 @@ def test_fields_of_a_pattern_become_columns_and_files_may_differ(save, tmp_path)
     save("RT;Response\n1,02;0\n", "a [x]/P10_day2.csv")
     frame = check(read_trials(tmp_path / "a [x]" / "{subject}_day{session}.csv"))
     assert frame[["subject", "session"]].values.tolist() == [["P10", 1], ["P10", 1], ["P10", 2]]
+
+
+def test_each_file_of_a_list_is_a_subject(save):
+    paths = [save("rt,response\n1.02,0\n", "p10.csv"), save("rt,response\n0.412,1\n", "p2.csv")]
+    assert check(read_trials(paths), [0.412, 1.02], [1, -1])["subject"].tolist() == ["p2", "p10"]
+
+
+def test_a_pattern_overrules_the_subject_that_every_file_names(save, tmp_path):
+    for name in "ab":
+        save("subject,rt,response\n1,0.5,1\n", f"{name}.csv")
+    frame = to_frame(read_trials(tmp_path / "{subject}.csv"))
+    assert frame[["subject", "subject_original"]].values.tolist() == [["a", 1], ["b", 1]]
 
 
 def test_a_file_that_lacks_a_needed_column_is_named(save, tmp_path):
@@ -261,6 +275,8 @@ def test_thousands_are_not_taken_for_decimals(save, text, decimal):
         ("time,response\n0.4,1\n", "a.csv", "rt=<name>.*time, response"),
         ("not a workbook", "a.xlsx", "Cannot read"),
         ("not columns", "a.parquet", "Cannot read"),
+        ("rt,response\n0.4,\n", "a.csv", "No trial has a response"),
+        ("", "a.mat", "Save the table as CSV"),
         ("[1, 2]", "a.json", "one object per row"),
     ],
 )

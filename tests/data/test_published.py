@@ -53,7 +53,8 @@ def test_a_changed_file_is_refused(server):
 
 
 def test_names_and_credit():
-    assert catalogue()["credit"].str.len().min() > 10
+    for name, credit in catalogue()["credit"].items():
+        assert name.partition("20")[0].capitalize() in credit
     with pytest.raises(DdmxError, match="Did you mean 'urai2018/auditory_yesno'"):
         fetch("urai2018/auditory")
 

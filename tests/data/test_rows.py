@@ -76,6 +76,7 @@ def test_lines_that_may_be_rows_or_a_cell_need_a_word(read, middle):
     assert read(text, multiline=True)["rt"].values.tolist() == [[0.4, 0.5]]
     trials = read(text, multiline=False, missing=["break"])
     assert trials.sizes["trial"] + sum(exclusions(trials).values()) == 5
+    assert to_frame(trials)["rt"].tolist() == [0.4, 0.5, *[0.6] * middle.count("0.6"), 0.7]
 
 
 @pytest.mark.parametrize("separator", ["\t", ","])

@@ -64,7 +64,8 @@ def test_rt_filters_are_in_seconds_under_either_name(name):
     [
         ({"rt": {"over": 1}}, "gt, ge"),
         ({"rt": {"lt": 2500}}, "in seconds"),
-        ({"rt": "> 0.25"}, "gt"),
+        ({"rt": "> 0.25"}, "Write a comparison as"),
+        ({"rt": {"gt": "0.25"}}, "needs a number"),
         ({"blok": 1}, "Did you mean 'block'"),
         ({"block": 3}, "No trials are left .failed block = 3: 6"),
         ("rt > 0.25", "keep"),
@@ -90,6 +91,19 @@ def test_faulty_filters(keep, message):
 )
 def test_recodes(toml, expected):
     assert_allclose(read_trials(TABLE, **tomllib.loads(f"recode.x = {{{toml}}}"))["x"], [expected])
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({"from": "stimulus", "apply": "log"}, "log of -9"),
+        ({"from": "kind", "plus": 1}, "'kind' holds text"),
+        ({"from": "kind", "extract": "word"}, "with a group"),
+    ],
+)
+def test_faulty_recodes(rule, message):
+    with pytest.raises(DdmxError, match=message):
+        read_trials(TABLE, recode={"x": rule})
 
 
 def test_history_is_made_before_filters_and_stops_at_blocks():
