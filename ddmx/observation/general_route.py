@@ -1,6 +1,7 @@
 """The likelihood for any solver: a weighted sum of events in decision time, plus the lapse."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from ddmx.solvers.contract import (
     OWN,
     P_OUTLIER,
     ST0,
-    T0,
     Cells,
     Events,
     Observations,
@@ -35,20 +35,24 @@ class GeneralRoute(Route):
         totals = np.zeros((1 + len(values), values.shape[1]))
         for seen, cell in _blocks(values, observations, cells):
             log, gradient = self._each(values[:, cell], seen, wanted)
-            np.add.at(totals.T, cell, (seen.weight * np.vstack([log, gradient])).T)
+            present, first = np.unique(cell, return_index=True)
+            totals[:, present] += np.add.reduceat(
+                seen.weight * np.vstack([log, gradient]), first, 1
+            )
         return totals[0], totals[1:]
 
     def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
-        nothing, blocks = np.zeros(len(values), dtype=bool), _blocks(values, observations, cells)
-        logs = (self._each(values[:, cell], seen, nothing)[0] for seen, cell in blocks)
-        return np.concatenate([[], *logs])
+        blocks = _blocks(values, observations, cells)
+        return np.concatenate([[], *(self._log(seen, values[:, cell]) for seen, cell in blocks)])
+
+    def _log(self, seen: Observations, values: Floats) -> Floats:
+        return self._each(values, seen, np.zeros(len(values), dtype=bool))[0]
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def _each(self, values: Floats, seen: Observations, wanted: Bools) -> tuple[Floats, Floats]:
         """Return logs and their gradients, for ``values`` with a column per observation."""
         times, weights = nodes(values, seen.low, seen.high)
-        used, each = weights > 0, np.arange(len(seen.low))
-        of = np.nonzero(used)[1]
+        of = np.nonzero(used := weights > 0)[1]
         events = Events(
             seen.low[of] - times[used], seen.high[of] - times[used], seen.response[of], of
         )
@@ -62,14 +66,11 @@ class GeneralRoute(Route):
         for row in np.flatnonzero(wanted).tolist():
             if row == P_OUTLIER:
                 gradient[row] = seen.lapse * np.exp(-log) - np.exp(log_own - log)
-            elif row in (T0, ST0):
-                gradient[row] = slope(
-                    lambda moved: self._each(moved, seen, wanted & False)[0],
-                    *(values, row, each, 1.0, (0.0, np.inf)),
-                )
+            elif row < OWN:
+                gradient[row] = slope(partial(self._log, seen), values, row, log, np.inf)
             else:
                 parts = np.where(share > 0, share * slopes[row - OWN], 0.0)
-                gradient[row] = np.bincount(of, parts, len(each))
+                gradient[row] = np.bincount(of, parts, len(log))
         return log, gradient
 
 

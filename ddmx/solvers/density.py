@@ -25,7 +25,7 @@ _UNRESOLVED = 3e-2
 
 
 class Density(Protocol):
-    """What the solver needs of a model. Each parameter has ``bounds`` and a ``valid`` range."""
+    """What the solver needs of a model. Each parameter has a ``valid`` range."""
 
     @property
     def n_responses(self) -> int: ...
@@ -44,12 +44,12 @@ class DensitySolver(Solver):
         self._own = dict(list(model.parameters.items())[OWN - 1 :])
 
     def log_probability(self, own: Floats, events: Events, wanted: Bools) -> tuple[Floats, Floats]:
-        log, gradient = partial(self._log, events), np.zeros((len(own), len(events.cell)))
+        columns, log = own[:, events.cell], partial(self._log, events)
+        at, gradient = log(columns), np.zeros(columns.shape)
         for row, parameter in enumerate(self._own.values()):
             if wanted[row]:
-                scale = np.ptp(parameter.bounds) / 100
-                gradient[row] = slope(log, own, row, events.cell, scale, parameter.valid)
-        return log(own), gradient
+                gradient[row] = slope(log, columns, row, at, parameter.valid[1])
+        return at, gradient
 
     def sample(self, own: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
         times, responses = self.model.sample_decisions(self._p(np.repeat(own, counts, axis=1)), rng)
@@ -59,17 +59,16 @@ class DensitySolver(Solver):
         return SimpleNamespace(**dict(zip(self._own, columns, strict=True)))
 
     @np.errstate(all="ignore")
-    def _log(self, events: Events, own: Floats) -> Floats:
+    def _log(self, events: Events, columns: Floats) -> Floats:
         low, high, response = events.low, events.high, events.response.astype(np.int64)
         unanswered, started = response == NO_RESPONSE, (low > 0) & (low < np.inf)
         log = np.where(unanswered & (low <= 0), 0.0, -np.inf)
         if (at := unanswered & started).any():
-            log[at] = self.model.log_survival(low[at], self._p(own[:, events.cell[at]]))
+            log[at] = self.model.log_survival(low[at], self._p(columns[:, at]))
         if (at := ~unanswered & started & (low == high)).any():
-            p = self._p(own[:, events.cell[at]])
-            log[at] = self.model.log_density(low[at], response[at], p)
+            log[at] = self.model.log_density(low[at], response[at], self._p(columns[:, at]))
         if (at := ~unanswered & (np.maximum(low, 0) < np.minimum(high, _EDGES[-1]))).any():
-            log[at] = self._integral(low[at], high[at], response[at], own[:, events.cell[at]])
+            log[at] = self._integral(low[at], high[at], response[at], columns[:, at])
         return log
 
     def _integral(self, low: Floats, high: Floats, response: Ints, columns: Floats) -> Floats:

@@ -1,29 +1,24 @@
-"""Gradients of NumPy code, by central differences."""
+"""Gradients of NumPy code, by forward differences."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ddmx.arrays import Floats, Ints
+from ddmx.arrays import Floats
 
-_STEP = 1e-6
-"""Near the cube root of the machine epsilon, where rounding and truncation errors balance."""
+_STEP = 2e-8
+"""Near the root of the machine epsilon, where rounding and truncation errors balance."""
 
 
 def slope(
-    function: Callable[[Floats], Floats],
-    values: Floats,
-    row: int,
-    cell: Ints,
-    scale: float,
-    limits: tuple[float, float],
+    function: Callable[[Floats], Floats], values: Floats, row: int, at: Floats, ceiling: float
 ) -> Floats:
-    """Return the derivative in one row of ``values`` of results that each depend on one ``cell``.
+    """Return the derivative in one row of ``values``, of a function with a result per column.
 
-    The step follows the value, or ``scale`` if that is larger, and stays within ``limits``.
+    Its results are ``at`` for ``values`` as they are. The step stays below ``ceiling``.
     """
-    up, down, step = values.copy(), values.copy(), _STEP * np.maximum(np.abs(values[row]), scale)
-    up[row], down[row] = np.clip([values[row] + step, values[row] - step], *limits)
+    moved, step = values.copy(), _STEP * np.maximum(np.abs(values[row]), 0.01)
+    moved[row] += np.where(values[row] + step > ceiling, -step, step)
     with np.errstate(invalid="ignore"):
-        change = (function(up) - function(down)) / (up[row] - down[row])[cell]
+        change = (function(moved) - at) / (moved[row] - values[row])
     return np.where(np.isfinite(change), change, 0.0)
