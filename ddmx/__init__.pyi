@@ -8,9 +8,9 @@ from .data import read_trials as read_trials
 from .errors import DdmxError as DdmxError
 from .errors import FitWarning as FitWarning
 from .errors import UnresolvedError as UnresolvedError
-from .inference.fitted.model import pointwise_loglik as pointwise_loglik
-from .inference.fitted.prediction import predict as predict
-from .inference.fitted.simulation import simulate as simulate
+from .inference.fitted.functions import pointwise_loglik as pointwise_loglik
+from .inference.fitted.functions import predict as predict
+from .inference.fitted.functions import simulate as simulate
 from .inference.fitting import fit as fit
 from .inference.priors import Prior as Prior
 from .inference.spec import Free as Free

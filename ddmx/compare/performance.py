@@ -10,6 +10,7 @@ from ddmx.behavior import descriptives
 from ddmx.compare.estimates import warn_unconverged
 from ddmx.data import response_labels
 from ddmx.errors import unknown
+from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import root_of, trials_of
 
 _OBSERVED_RT = {"correct": "mean_rt_correct", "all": "mean_rt"}
@@ -40,8 +41,6 @@ def performance_loss(
     xarray.DataArray
         On (model, subject), or on subject if a model is named.
     """
-    from ddmx.inference.fitted.prediction import predict
-
     if observed_rt not in _OBSERVED_RT:
         raise unknown("observed_rt", observed_rt, _OBSERVED_RT)
     columns = list(dict.fromkeys(["stimulus", *([by] if isinstance(by, str) else by)]))
@@ -51,7 +50,9 @@ def performance_loss(
     warn_unconverged(root["converged"], "their performance loss is not that of the best fit")
     sided = response_labels(trials) is None
     losses = [
-        _loss(predict(fits, name, by=columns), observed, _OBSERVED_RT[observed_rt], sided)
+        _loss(
+            FittedModel.of(fits, name).predict(columns), observed, _OBSERVED_RT[observed_rt], sided
+        )
         for name in root["model"].values.tolist()
     ]
     loss = xr.concat(losses, root["model"]).rename("performance_loss")

@@ -97,7 +97,8 @@ def fit_designs(
     with threadpool_limits(1):
         for name, design in designs.items():
             workers = Workers(threads, f"Fitting {name}" if progress else None)
-            fitted[name] = _fit_one(design, method, seed, workers, bin_by, options)
+            fitted[name] = get_estimator(method).fit(design, seed, workers, bin_by, **options)
+            _record(fitted[name], design, method, seed)
             _warn(name, design, fitted[name])
     provenance = {"seed": seed, "data_hash": data_hash(trials), "versions": _versions()}
     return gather(trials, fitted, json.dumps(provenance))
@@ -132,15 +133,8 @@ def _named(specs: Mapping[str, Spec | str] | Spec | str) -> dict[str, Spec]:
     return {name: Spec(spec) if isinstance(spec, str) else spec for name, spec in specs.items()}
 
 
-def _fit_one(
-    design: Design,
-    method: str,
-    seed: int,
-    workers: Workers,
-    bin_by: Sequence[str],
-    options: Mapping[str, Any],
-) -> Estimates:
-    fitted = get_estimator(method).fit(design, seed, workers, bin_by, **options)
+def _record(fitted: Estimates, design: Design, method: str, seed: int) -> None:
+    """Store all that is needed to restore a fit."""
     settings = fitted.settings | {
         "method": method,
         "seed": seed,
@@ -155,7 +149,6 @@ def _fit_one(
         "settings": json.dumps(settings),
         "encoding": design.encoding.to_json(),
     }
-    return fitted
 
 
 def _warn_of_designs(designs: Mapping[str, Design]) -> None:

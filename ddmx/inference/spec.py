@@ -18,18 +18,9 @@ from ddmx.inference.priors import Prior
 from ddmx.inference.results.tree import covariates_of, detail, estimates_table
 from ddmx.models import Model, Parameter, get_model
 from ddmx.models.inspection.checks import check_instance
+from ddmx.names import SPEC_OPTIONS
 
 CODINGS = ("stimulus", "accuracy", "response")
-OPTIONS = (
-    "coding",
-    "outlier_window",
-    "rt_resolution",
-    "deadline",
-    "sparse_cells",
-    "rt_range",
-    "conditions",
-    "allow_outcome",
-)
 LAPSES = Parameter((1e-6, 0.5), domain=(0, 1), typical=(0.001, 0.1), doc="share of lapses")
 _Record = TypeVar("_Record", "Free", "Given", Prior)
 
@@ -182,7 +173,7 @@ class Spec:
         self.rt_range, self.allow_outcome = _rt_range(rt_range), bool(allow_outcome)
         self.conditions = [conditions] if isinstance(conditions, str) else list(conditions)
         self.declared = {"p_outlier": LAPSES} | self.model.parameters
-        require_known("parameter or option", parameters, [*self.declared, *OPTIONS])
+        require_known("parameter or option", parameters, [*self.declared, *SPEC_OPTIONS])
         self.roles: dict[str, Role] = {
             name: as_role(name, parameters.get(name, _default(parameter)), parameter)
             for name, parameter in self.declared.items()
@@ -217,7 +208,7 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain values, with every parameter's role spelt out."""
-        options = {name: getattr(self, name) for name in OPTIONS}
+        options = {name: getattr(self, name) for name in SPEC_OPTIONS}
         options |= {
             "conditions": self.conditions or None,
             "allow_outcome": self.allow_outcome or None,

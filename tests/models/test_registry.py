@@ -89,12 +89,15 @@ def test_register_needs_a_plain_name_and_a_diffusion():
         ddmx.register("leaky")(type(ddmx.get_model("ou")))
 
 
-def test_reserved_names_cover_specs_and_results():
-    from ddmx.inference.results import tree as results
-
-    options = inspect.signature(ddmx.Spec).parameters.keys() - {"parameters"}
-    assert {*options, *results.RESERVED} <= checks.RESERVED
-    assert set(results.SUFFIXES) <= {"", *checks._SUFFIXES}
+def test_no_parameter_can_take_a_name_that_specs_or_results_use():
+    fits = ddmx.fit(
+        ddmx.get_model("ddm").simulate(200, seed=0, v=1, a=1.5, t0=0.3), "ddm", "gsquare"
+    )
+    used = {*inspect.signature(ddmx.Spec).parameters, *fits.variables, *fits.children}
+    base = type(ddmx.get_model("ddm"))
+    for name in used - {*base.parameters}:
+        with pytest.raises(DdmxError, match="cannot have a parameter called"):
+            checks.check_model("taken", type("Taken", (base,), {name: ddmx.Parameter((0, 1))}))
 
 
 def test_a_name_belongs_to_one_definition(tmp_path):

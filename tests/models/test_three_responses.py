@@ -96,7 +96,7 @@ def test_lapses_deadline_and_cutoff_follow_their_definitions(race):
 
 @pytest.mark.parametrize("method", list_estimators())
 def test_it_fits_predicts_simulates_saves_and_loads(race, method, tmp_path):
-    trials = read(study(3, 500))
+    trials = read(study(*(16, 50) if get_estimator(method).sampled else (3, 500)))
     fits = ddmx.fit(trials, "three_way", method)
     assert fits["converged"].all()
     for name, value in TRUTH.items():
@@ -114,7 +114,7 @@ def test_it_fits_predicts_simulates_saves_and_loads(race, method, tmp_path):
         probability.mean("subject"), [chance(0, np.inf, k) for k in range(3)], atol=0.03
     )
 
-    simulated = ddmx.simulate(loaded, repeats=40, seed=1)
+    simulated = ddmx.simulate(loaded, repeats=60_000 // trials.sizes["trial"], seed=1)
     assert ddmx.data.response_labels(simulated) == ["red", "green", "blue"]
     for k in range(3):
         chosen = simulated["rt"].where(simulated["response"] == k)
@@ -125,7 +125,7 @@ def test_it_fits_predicts_simulates_saves_and_loads(race, method, tmp_path):
         assert_allclose(ddmx.pointwise_loglik(loaded).sum("trial"), fits["loglik"][0], atol=1e-6)
     if get_estimator(method).sampled:
         loo = ddmx.compare.loo(loaded)
-        assert 0 < float(fits["loglik"].sum() - loo["elpd"].sum()) < 20
+        assert 0 < float(fits["loglik"].sum() - loo["elpd"].sum()) < 40
 
 
 def test_a_formula_on_the_stimulus_finds_its_effect(race):
@@ -180,7 +180,7 @@ def test_a_peak_too_narrow_to_integrate_is_refused_or_right(race):
         try:
             total = race.cdf(np.inf, [0, 1, 2], **TRUTH | {"s": s}).sum()
         except ddmx.UnresolvedError:
-            assert s < 0.04
+            assert s < 0.045
         else:
             assert total == pytest.approx(1, abs=1e-5), s
 

@@ -1,5 +1,6 @@
 """Parameter and model recovery: simulate the study from its own fits, and analyse it again."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from ddmx.compare.estimates import comparable, estimator_of
 from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
-from ddmx.compare.recovery.simulated import Replicate
 from ddmx.compare.statistics.correlations import correlate
 from ddmx.errors import DdmxError, check_count, unknown
 from ddmx.inference.estimators.registry import get_estimator
@@ -72,12 +72,26 @@ def parameter_recovery(
     return table.merge(_accuracy(table)).assign_attrs(model=name)
 
 
+def _replicate(source: FittedModel, seed: int, repeat: int) -> tuple[Floats, xr.Dataset, int]:
+    """Return true coefficients, the study simulated from them, and a seed for its fits."""
+    rng, coefs = (
+        np.random.default_rng([seed, repeat, zlib.crc32(source.name.encode())]),
+        source.coefs,
+    )
+    if source.sampled:
+        # Posterior means are shrunk, so they would understate how much subjects differ.
+        draws = source.draws.reshape(-1, *coefs.shape)
+        coefs = draws[rng.integers(len(draws))].astype(float)
+    return coefs, source.simulate(coefs, None, rng), int(rng.integers(2**31))
+
+
 def _recover(
     fits: xr.DataTree, model: str, seed: int, repeat: int, options: dict[str, Any]
 ) -> xr.Dataset:
-    replicate = Replicate.simulate(fits, model, seed, repeat)
-    refit = replicate.source.refit(replicate.trials, replicate.seed, **options)
-    table = truth_and_estimates(replicate.source, replicate.coefs, refit)
+    source = FittedModel.of(fits, model)
+    coefs, trials, seed = _replicate(source, seed, repeat)
+    refit = source.refit(trials, seed, **options)
+    table = truth_and_estimates(source, coefs, refit)
     return table.assign(converged=("subject", refit["converged"].to_numpy()[0]))
 
 
@@ -183,18 +197,16 @@ def _compete(
     options: dict[str, Any],
 ) -> xr.Dataset:
     """Simulate one study, and return every model's scores on it."""
-    replicate, names = Replicate.simulate(fits, generating, seed, repeat), model_names(fits)
-    refits = combine(
-        FittedModel.of(fits, name).refit(replicate.trials, replicate.seed, **options)
-        for name in names
-    )
+    source, names = FittedModel.of(fits, generating), model_names(fits)
+    _, trials, seed = _replicate(source, seed, repeat)
+    refits = combine(FittedModel.of(fits, name).refit(trials, seed, **options) for name in names)
     converged = refits["converged"].to_numpy()
     scores = [_scores(refits, name, np.all(converged, axis=0)) for name in criteria]
     variables = {
         "score": (("criterion", "selected", "subject"), np.array([each for each, _ in scores])),
         "group_score": (("criterion", "selected"), np.array([total for _, total in scores])),
         "converged": (("selected", "subject"), converged),
-        "simulated": ("subject", replicate.source.estimated),
+        "simulated": ("subject", source.estimated),
     }
     coords = {"criterion": criteria, "selected": names, "subject": fits["subject"].values}
     return xr.Dataset(variables, coords)

@@ -1,18 +1,13 @@
-"""What an estimator declares, and what it must do.
-
-Experiments look estimators up before any work begins, so a file that declares one imports its
-numerical code only inside its methods.
-"""
+"""What an estimator declares, and what it must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    from ddmx.inference.design.design import Design
-    from ddmx.inference.design.space import Space
-    from ddmx.inference.results.gathering import Estimates
-    from ddmx.parallel import Workers
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
+from ddmx.inference.results.gathering import Estimates
+from ddmx.parallel import Workers
 
 
 class Estimator(ABC):
@@ -45,8 +40,8 @@ class Estimator(ABC):
 
     @abstractmethod
     def fit(
-        self, design: "Design", seed: int, workers: "Workers", bin_by: Sequence[str], **options: Any
-    ) -> "Estimates":
+        self, design: Design, seed: int, workers: Workers, bin_by: Sequence[str], **options: Any
+    ) -> Estimates:
         """Fit a design. The same seed must give the same result on any number of workers."""
 
     @abstractmethod
@@ -57,12 +52,10 @@ class Estimator(ABC):
         """Return a sentence on the ``rhat``, ``ess`` and ``divergences`` of fits, or nothing."""
         return ""
 
-    def check(self, design: "Design", bin_by: Sequence[str] = ()) -> "Space":
+    def check(self, design: Design, bin_by: Sequence[str] = ()) -> Space:
         """Refuse a design that it cannot fit, or return the space in which it would fit it."""
-        from ddmx.inference.design.space import Space
-
         return Space(design, self.sampled)
 
-    def digest(self, design: "Design", bin_by: Sequence[str] = ()) -> str:
+    def digest(self, design: Design, bin_by: Sequence[str] = ()) -> str:
         """Identify the observations behind its likelihood. Only fits that agree in it compare."""
         return design.scored.digest()

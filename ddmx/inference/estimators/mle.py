@@ -1,14 +1,13 @@
 """Maximum likelihood, for each subject apart unless parameters are shared."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ddmx.inference.design.design import Design
 from ddmx.inference.estimators.base import Estimator
-
-if TYPE_CHECKING:
-    from ddmx.inference.design.design import Design
-    from ddmx.inference.results.gathering import Estimates
-    from ddmx.parallel import Workers
+from ddmx.inference.estimators.point import fit_point
+from ddmx.inference.results.gathering import Estimates
+from ddmx.parallel import Workers
 
 
 class MaximumLikelihood(Estimator):
@@ -16,10 +15,8 @@ class MaximumLikelihood(Estimator):
     seconds_per_trial = 1e-5
 
     def fit(
-        self, design: "Design", seed: int, workers: "Workers", bin_by: Sequence[str], **options: Any
-    ) -> "Estimates":
-        from ddmx.inference.estimators.point import fit_point
-
+        self, design: Design, seed: int, workers: Workers, bin_by: Sequence[str], **options: Any
+    ) -> Estimates:
         return fit_point(design, seed, workers)
 
     def wording(self, settings: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from ddmx.data.conditions import as_array
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.cautions import Cautions
 from ddmx.inference.results.gathering import Estimates
-from ddmx.inference.results.tree import SAMPLER_COLUMNS
+from ddmx.names import SAMPLER_COLUMNS
 
 
 def report(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.data import as_trials, data_hash
@@ -20,8 +21,11 @@ from ddmx.inference.design.scored import score_trials
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.inference.fitted.draws import PointwiseDraws
+from ddmx.inference.fitted.prediction import predict_design
+from ddmx.inference.fitted.simulation import simulate_design
 from ddmx.inference.fitted.unseen import assign_folds, predictable
 from ddmx.inference.fitting import fit_designs
+from ddmx.inference.likelihood.bins import QUANTILES
 from ddmx.inference.likelihood.trials import Likelihood
 from ddmx.inference.results.tree import detail, model_name, model_names, settings_of, trials_of
 from ddmx.inference.spec import Spec
@@ -72,11 +76,8 @@ class FittedModel:
             rules = replace(rules, trial_column="trial_number")
         if rules.rt_range and "cutoffs" in self.trials.attrs:
             trials = trials.assign_attrs(cutoffs=self.trials.attrs["cutoffs"])
-        other = Design(
-            design.spec,
-            design.encoding,
-            score_trials(design.spec, trials, rules, design.windows[rows]),
-        )
+        scored = score_trials(self.spec, trials, rules, design.windows[rows])
+        other = Design(self.spec, design.encoding, scored)
         if not (known := predictable(design, other, rows, self.sampled)).all():
             if not known.any():
                 raise DdmxError("The subjects had no trials like these, so none can be predicted.")
@@ -164,6 +165,30 @@ class FittedModel:
         likelihood = Likelihood.of_trials(self.design).at(FINE)
         return likelihood.by_trial(self.coefs if coefs is None else coefs)
 
+    def predict(
+        self,
+        by: Sequence[str] | str = (),
+        times: ArrayLike | None = None,
+        quantiles: Sequence[float] = QUANTILES,
+        lapses: bool = True,
+        trials: Any = None,
+    ) -> xr.Dataset:
+        """Return the distributions of `ddmx.predict`."""
+        if times is None:
+            times = np.linspace(0, 1.1 * np.quantile(self.times, 0.995), 200)
+        on, columns = (
+            self if trials is None else self.on(trials),
+            [by] if isinstance(by, str) else list(by),
+        )
+        how = np.array(times, dtype=float, ndmin=1), quantiles, lapses, 4 * self.times.max()
+        return predict_design(on.design, on.trials, on.coefs, columns, *how)
+
+    def simulate(
+        self, coefs: Floats, repeats: int | None, rng: np.random.Generator, lapses: bool = True
+    ) -> xr.Dataset:
+        """Answer the trials again, from coefficients by subject or by (repeat, subject)."""
+        return simulate_design(self.design, self.trials, coefs, repeats, rng, lapses)
+
     def loglik_of_draws(self) -> PointwiseDraws:
         """Return what computes the log-likelihood of each scored trial under each draw."""
         return PointwiseDraws(self.design, self.draws)
@@ -222,26 +247,3 @@ class FittedModel:
                 f"Model {self.spec.model.name!r} no longer gives the likelihood that "
                 f"{self.name!r} was fitted with. Define it as it was, or fit again."
             )
-
-
-def pointwise_loglik(
-    fits: xr.DataTree, model: str | None = None, trials: Any = None
-) -> xr.DataArray:
-    """Return each trial's log-likelihood at the estimates, NaN for trials that are left out.
-
-    Lapses, deadlines, cut-offs and the RT resolution count as in the fit, so the sum over ``trial``
-    is the ``loglik`` of a maximum-likelihood or hierarchical fit.
-
-    Parameters
-    ----------
-    fits
-        The result of `fit` or `load`.
-    model
-        The spec's name, if there are several.
-    trials
-        Other trials of the same subjects to score, instead of the fitted ones.
-    """
-    fitted = FittedModel.of(fits, model)
-    if trials is not None:
-        fitted = fitted.on(as_trials(trials, like=fitted.trials))
-    return fitted.on_trials(fitted.loglik()).rename("loglik")

@@ -1,12 +1,11 @@
 """Distributions that a fit predicts, computed by the solver."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
 from ddmx.data.conditions import as_array, combinations, condition_labels
@@ -14,7 +13,6 @@ from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
 from ddmx.inference.design.scored import trial_table
-from ddmx.inference.fitted.model import FittedModel
 from ddmx.limits import check_limit
 from ddmx.models.base import require_resolved
 from ddmx.observation.lapses import lapse_probability
@@ -52,7 +50,7 @@ class _Mixture(NamedTuple):
         kept = (low < last) & (high >= first if low is high else high > first)
         ends = (
             np.where(kept, np.maximum(low, first), low),
-            np.where(kept, np.minimum(high, last), high),
+            np.where(kept, high.clip(max=last), high),
         )
         begin, end, response = (a.flatten() for a in np.broadcast_arrays(*ends, response))
         end = begin if low is high else end
@@ -67,51 +65,21 @@ class _Mixture(NamedTuple):
         return np.exp(log).reshape(len(cells), len(each), -1) * kept
 
 
-def predict(
-    fits: xr.DataTree,
-    model: str | None = None,
-    by: Sequence[str] | str = (),
-    times: ArrayLike | None = None,
-    quantiles: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
-    lapses: bool = True,
-    trials: Any = None,
+def predict_design(
+    design: Design,
+    trials: xr.Dataset,
+    coefs: Floats,
+    columns: list[str],
+    times: Floats,
+    quantiles: Sequence[float],
+    lapses: bool,
+    horizon: float,
 ) -> xr.Dataset:
-    """Return what the estimates predict for the fitted trials, averaged within conditions.
-
-    Parameters
-    ----------
-    fits
-        The result of `fit` or `load`.
-    model
-        The spec's name, if there are several.
-    by
-        Columns of the trials whose combinations form the conditions.
-    times
-        Where to evaluate the density and the CDF; by default 200 times that span the RTs.
-    lapses
-        Whether to include the model's share of lapses.
-    trials
-        Other trials of the same subjects to predict for. A table needs no RTs and responses.
-
-    Returns
-    -------
-    xarray.Dataset
-        On (subject, condition, response): ``probability``, ``mean_rt``, ``rt_quantile`` by
-        ``quantile``, and ``density`` and ``cdf`` by ``time``; also ``n_trials``. With a deadline
-        the probabilities leave out the omissions, and so add up to less than 1. With RT
-        cut-offs, all is conditional on a trial being kept.
-    """
-    fitted = FittedModel.of(fits, model)
-    slowest = fitted.design.scored.time.max(), np.quantile(fitted.design.scored.time, 0.995)
-    fitted = fitted if trials is None else fitted.on(trials)
-    design, coefs = fitted.design, fitted.coefs
-    scored, columns = design.scored, [by] if isinstance(by, str) else list(by)
+    """Do the work of `ddmx.predict`. Decisions that outlast ``horizon`` are not told apart."""
+    scored = design.scored
     if not all(0 < q < 1 for q in quantiles):
         raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
-    if times is None:
-        times = np.linspace(0, 1.1 * slowest[1], 200)
-    times = np.atleast_1d(np.array(times, dtype=float))
-    frame = trial_table(fitted.trials, columns, scored.rules)
+    frame = trial_table(trials, columns, scored.rules)
     places = pd.MultiIndex.from_arrays([design.subjects.get_indexer(frame["subject"]), frame.index])
     frame = frame.iloc[
         places.get_indexer(pd.MultiIndex.from_arrays([scored.subject, scored.position]))
@@ -129,7 +97,7 @@ def predict(
     out = {name: np.full((*shape, *more), np.nan) for name, more in extra.items()}
     n_trials = np.zeros(shape[:2], dtype=int)
     np.add.at(n_trials, (scored.subject[labelled], condition[labelled]), 1)
-    for s in np.flatnonzero(fitted.estimated):
+    for s in np.flatnonzero(design.usable & np.isfinite(coefs).all(axis=1)):
         cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
         values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
         values[P_OUTLIER] *= lapses
@@ -137,7 +105,7 @@ def predict(
             (condition[example[cells]] == seen[:, None]) * sizes[cells] / n_trials[s, seen, None]
         )
         mixture = _Mixture(design, values, example[cells], weights)
-        for name, result in _summaries(mixture, times, quantiles, 4 * slowest[0]).items():
+        for name, result in _summaries(mixture, times, quantiles, horizon).items():
             out[name][s, seen] = result
 
     dims, last = ("subject", "condition", "response"), {"rt_quantile": "quantile"}

@@ -1,7 +1,5 @@
 """Simulated trials on the design of a fit."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
@@ -9,55 +7,11 @@ from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.layout import expand
-from ddmx.inference.fitted.model import FittedModel
 from ddmx.limits import check_limit
 from ddmx.models.base import require_resolved
 from ddmx.observation.model import ObservationModel
 from ddmx.responses import codes_of
 from ddmx.solvers.contract import P_OUTLIER
-
-
-def simulate(
-    fits: xr.DataTree,
-    model: str | None = None,
-    repeats: int | None = None,
-    seed: int | np.random.Generator | None = None,
-    posterior: bool = False,
-    lapses: bool = True,
-    trials: Any = None,
-) -> xr.Dataset:
-    """Answer each fitted trial again, as the fitted model would.
-
-    Parameters
-    ----------
-    fits
-        The result of `fit` or `load`.
-    model
-        The spec's name, if there are several.
-    repeats
-        The number of times to simulate every trial, along a new ``repeat`` dimension.
-    posterior
-        Whether each repeat takes its parameters from another posterior draw.
-    lapses
-        Whether to include the model's share of lapses.
-    trials
-        Other trials of the same subjects to answer. A table needs no RTs and responses.
-
-    Returns
-    -------
-    xarray.Dataset
-        The trials, with new ``rt``, ``response`` and ``omitted``. Other columns, history columns
-        included, are as scored. Trials that the fit left out are NaN. An RT that the fit's
-        cut-offs would have removed is drawn again.
-    """
-    if repeats is not None and not (isinstance(repeats, int | np.integer) and repeats > 0):
-        raise DdmxError(f"repeats must be a positive whole number; got {repeats!r}.")
-    fitted = FittedModel.of(fits, model, trials)
-    rng, count, coefs = np.random.default_rng(seed), repeats or 1, fitted.coefs
-    if posterior:
-        draws = fitted.draws.reshape(-1, *coefs.shape)
-        coefs = draws[rng.choice(len(draws), count, replace=count > len(draws))].astype(float)
-    return simulate_design(fitted.design, fitted.trials, coefs, repeats, rng, lapses)
 
 
 def simulate_design(

@@ -15,6 +15,7 @@ from ddmx.data.conditions import as_array, combinations, condition_labels, posit
 from ddmx.errors import DdmxError
 from ddmx.inference.results import tree
 from ddmx.inference.results.tree import conditions_of, detail, escape, model_names, trials_of
+from ddmx.names import IN_RESULTS
 
 
 @dataclass
@@ -55,7 +56,7 @@ def gather(trials: xr.Dataset, fitted: Mapping[str, Estimates], provenance: str)
         "subject": trials["subject"].variable,
         "condition": as_array(conditions.index),
     }
-    coords |= condition_labels(conditions[columns], [*tree.RESERVED, *variables, *coords])
+    coords |= condition_labels(conditions[columns], [*IN_RESULTS, *variables, *coords])
     attrs = {"format_version": tree.FORMAT_VERSION, "provenance": provenance}
     kept = trials.rename({name: escape(str(name), ("model", "condition")) for name in trials})
     models = xr.DataTree(children={escape(name): one.detail for name, one in fitted.items()})

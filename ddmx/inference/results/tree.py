@@ -13,17 +13,11 @@ import xarray as xr
 from ddmx.data.levels import as_factor, levels_of
 from ddmx.errors import DdmxError, unknown
 from ddmx.inference.formulas.formula import read_formula
+from ddmx.names import SAMPLER_COLUMNS
 
 FORMAT_VERSION = 2
 DIMS = ("model", "subject", "condition")
-SAMPLER_COLUMNS = ("dic", "p_dic", "rhat", "ess", "divergences")
 _OF_THE_FIT = ("n_shared", "method", "observations", *SAMPLER_COLUMNS)
-SUFFIXES = ("", "_se", "_lower", "_upper", "_at_limit")
-RESERVED = (
-    *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
-    *("status", "g_squared", "method", "observations", "pooled_in", *SAMPLER_COLUMNS),
-)
-"""Names in the root of a result, which no parameter may take."""
 
 
 def escape(name: str, taken: tuple[str, ...] = (*DIMS, ".", "..")) -> str:

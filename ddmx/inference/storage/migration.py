@@ -64,7 +64,7 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
         role, names = spec[name], table["coefficient"].values[own].tolist()
         text = role["formula"] if isinstance(role, dict) else role if "~" in role else "~ 1"
         formula = basis = None
-        per_condition = settings["method"] != "hierarchical"
+        per_condition = "posterior" not in node.children
         if read_formula(text).columns:
             per_condition, formula = (
                 names[0].startswith(f"{name}["),

@@ -22,19 +22,8 @@ from ddmx.models.inspection.probes import (
     usual_values,
 )
 from ddmx.models.parameter import Parameter
+from ddmx.names import RESERVED, SUFFIXES
 
-RESERVED = frozenset(
-    (
-        *("model", "coding", "outlier_window", "rt_resolution", "deadline", "sparse_cells"),
-        *("rt_range", "conditions", "allow_outcome", "pooled_in"),
-        *("p_outlier", "self", "rt", "response", "n", "seed", "x", "t", "parameters"),
-        *("models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged", "status"),
-        *("g_squared", "method", "observations", "dic", "p_dic", "rhat", "ess", "divergences"),
-        *("subject", "condition", "coef", "coefficient", "group_mean", "group_sd", "chain", "draw"),
-    )
-)
-"""The options of a ``Spec``, the arguments of a model's methods, and names in results."""
-_SUFFIXES = ("_se", "_lower", "_upper", "_at_limit", "_group", "_condition")
 _DERIVED = ("logpdf", "pdf", "cdf", "simulate")
 _PASSED: set[tuple[Any, ...]] = set()
 
@@ -98,7 +87,7 @@ def _check(name: str, model: Model, twin: Model) -> None:
 
 
 def _check_parameters(name: str, cls: type[Model]) -> None:
-    derived = {other + suffix for other in cls.parameters for suffix in _SUFFIXES}
+    derived = {other + suffix for other in ("p_outlier", *cls.parameters) for suffix in SUFFIXES}
     bases = [vars(base) for base in cls.__mro__ if _is_built_in(base)]
     taken = {key for base in bases for key in base if not isinstance(base[key], Parameter)}
     if not (isinstance(cls.n_responses, int) and cls.n_responses >= 2):

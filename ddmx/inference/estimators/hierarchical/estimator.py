@@ -1,22 +1,40 @@
-"""What the hierarchical estimator declares."""
+"""The hierarchical estimator: it runs chains, and runs them again if they fail their checks."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ddmx.errors import check_count
+import numpy as np
+import pandas as pd
+
+from ddmx.arrays import Floats
+from ddmx.errors import DdmxError, check_count
+from ddmx.inference.design.design import Design
+from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.base import Estimator
-
-if TYPE_CHECKING:
-    from ddmx.inference.design.design import Design
-    from ddmx.inference.results.gathering import Estimates
-    from ddmx.parallel import Workers
+from ddmx.inference.estimators.cautions import Cautions
+from ddmx.inference.estimators.hierarchical.approximation import approximate
+from ddmx.inference.estimators.hierarchical.modes import find_modes
+from ddmx.inference.estimators.hierarchical.nuts import Settings
+from ddmx.inference.estimators.hierarchical.posterior import Posterior, sample_posterior
+from ddmx.inference.estimators.hierarchical.recentring import recentre
+from ddmx.inference.estimators.hierarchical.summary import summarise
+from ddmx.inference.estimators.hierarchical.transport import build_transport
+from ddmx.inference.estimators.reported import report
+from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.results.gathering import Estimates
+from ddmx.limits import check_limit
+from ddmx.parallel import Workers
+from ddmx.solvers.contract import COARSE, DEFAULT, FINE
 
 _OPTIONS = {
-    "chains": partial(check_count, least=1),
-    "draws": partial(check_count, least=10),
-    "tune": partial(check_count, least=10),
+    name: partial(check_count, least=1 if name == "chains" else 10)
+    for name in ("chains", "draws", "tune")
 }
+_GRID_ERROR = 0.1
+"""A judgement of the error that a subject's log-likelihood may have from the solver's grid."""
+# So short a tuning can end on tiny steps, so the length of a path is capped.
+_PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8, maxdepth=5)
 
 
 class Hierarchical(Estimator):
@@ -27,11 +45,41 @@ class Hierarchical(Estimator):
     seconds_per_trial = 3e-4
 
     def fit(
-        self, design: "Design", seed: int, workers: "Workers", bin_by: Sequence[str], **options: Any
-    ) -> "Estimates":
-        from ddmx.inference.estimators.hierarchical.sampling import fit_hierarchical
-
-        return fit_hierarchical(design, seed, workers, **options)
+        self, design: Design, seed: int, workers: Workers, bin_by: Sequence[str], **options: Any
+    ) -> Estimates:
+        if not design.usable.all():
+            raise DdmxError(
+                f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks a "
+                "given value, so cannot join a hierarchical fit. Filter that subject out."
+            )
+        space = Space(design, sampled=True)
+        likelihood = Likelihood.of_trials(space)
+        settings = _settings(space, likelihood.solver.exact, **options)
+        posterior, sampled, settings, too_coarse = _sample(
+            likelihood, settings, not options.get("draws"), seed, workers
+        )
+        failure = posterior.diagnostics.failure
+        if too_coarse:
+            failure = "the solver cannot resolve the posterior draws; narrow the bounds"
+        estimates, detail = summarise(space, posterior)
+        centre, count = posterior.coefs.mean(axis=(0, 1)), len(design.subjects)
+        fine = likelihood.at(FINE)
+        by_trial = fine.by_trial(centre)
+        p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
+        estimates["loglik"] = design.scored.total(by_trial)
+        cautions = Cautions.of(fine, centre, by_trial, pooled=True)
+        cautions.add_limits(space, estimates)
+        fitted = report(space, estimates, [failure] * count, cautions, detail)
+        fitted.variables |= {
+            "observations": design.scored.digest(),
+            "dic": 2 * (p_dic - by_trial.sum()),
+            "p_dic": p_dic,
+            "rhat": posterior.diagnostics.rhat,
+            "ess": posterior.diagnostics.ess,
+            "divergences": float(posterior.diagnostics.divergences),
+        }
+        fitted.settings = settings._asdict() | {"time_scale": space.slower}
+        return fitted
 
     def wording(self, settings: Mapping[str, Any]) -> str:
         return (
@@ -40,8 +88,6 @@ class Hierarchical(Estimator):
         ).format(**settings)
 
     def diagnostics_wording(self, diagnostics: Sequence[Mapping[str, float]]) -> str:
-        import pandas as pd
-
         table = pd.DataFrame(diagnostics)
         divergences = int(table["divergences"].sum())
         return (
@@ -49,3 +95,76 @@ class Hierarchical(Estimator):
             f"size {table['ess'].min() // 1:,.0f}, with {divergences:,} divergent "
             f"transition{'s' * (divergences != 1)}."
         )
+
+
+def _sample(
+    likelihood: Likelihood, settings: Settings, may_lengthen: bool, seed: int, workers: Workers
+) -> tuple[Posterior, Likelihood, Settings, bool]:
+    """Return the posterior, its likelihood and settings, and whether the grid is too coarse.
+
+    Chains that fail their checks are run once more, in a space adapted to their draws: for
+    longer and with shorter steps if they may, and on a finer grid if the solver needs one.
+    """
+    quiet = Workers(workers.threads)
+    fit = approximate(likelihood, seed, quiet)
+    modes = find_modes(fit, quiet)
+    levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
+    sampled = next(
+        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3),
+        likelihood.at(FINE),
+    )
+
+    def run(level: Likelihood, how: Settings) -> Posterior:
+        return sample_posterior(level, fit.group, build_transport(fit, modes), how, seed, workers)
+
+    if not likelihood.solver.exact:
+        coarse = likelihood.at(COARSE)
+        fit, modes = recentre(fit, modes, run(coarse, _PILOT), coarse, quiet)
+    posterior = run(sampled, settings)
+    too_coarse = not _resolves(sampled, posterior)
+    if longer := may_lengthen and bool(posterior.diagnostics.failure):
+        accept = 1 - (1 - settings.target_accept) / 3
+        settings = Settings(settings.chains, 2 * settings.draws, 2 * settings.tune, accept)
+    if too_coarse or longer:
+        fit, modes = recentre(fit, modes, posterior, sampled, quiet)
+        sampled = sampled.at(sampled.level + too_coarse)
+        posterior = run(sampled, settings)
+        too_coarse = not _resolves(sampled, posterior)
+    return posterior, sampled, settings, too_coarse
+
+
+def _settings(
+    design: Space, exact: bool, chains: int = 4, draws: int | None = None, tune: int = 200
+) -> Settings:
+    # Few subjects leave the group level skewed, and without lapses t0 has a wall: both need
+    # shorter steps. Each effect between subjects uses up one of them. The thresholds, rates and
+    # lengths are judgements; `_sample` runs again where they fall short.
+    hosts = design.hosts()
+    spare = len(design.subjects) - np.bincount(hosts[hosts >= 0]).max(initial=0)
+    smooth = spare >= 15 and design.spec.roles["p_outlier"] != 0
+    accept = 0.76 if smooth else 0.85 if spare >= 4 else 0.95
+    length = 1000
+    if not exact:
+        # A solved gradient costs far more, so those chains are shorter, and a rerun dearer.
+        length, accept = (500, accept) if smooth else (700, max(accept, 0.92))
+    settings = Settings(chains, draws or length, tune, accept)
+    total = settings.chains * (settings.draws + settings.tune)
+    check_limit("draws over all chains", total, "Ask for fewer.")
+    size = 8 * total * len(design.subjects) * len(design.names)
+    check_limit("bytes in one array", size, "Ask for fewer draws, or fit fewer subjects at a time.")
+    return settings
+
+
+def _resolves(likelihood: Likelihood, posterior: Posterior) -> bool:
+    """Check the solver's grid on the last draws of each chain."""
+    last = posterior.coefs[:, -2:]
+    return _grid_error(likelihood, last.reshape(-1, *last.shape[2:])) < _GRID_ERROR
+
+
+def _grid_error(likelihood: Likelihood, draws: Floats) -> float:
+    """Return the most that a finer grid changes any subject's log-likelihood at some draws."""
+    if likelihood.solver.exact:
+        return 0.0
+    coefs, subjects = np.concatenate(draws), np.tile(np.arange(draws.shape[1]), len(draws))
+    finer = likelihood.at(max(likelihood.level + 1, FINE))
+    return np.abs(likelihood(coefs, subjects, False)[0] - finer(coefs, subjects, False)[0]).max()
