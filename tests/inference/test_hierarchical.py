@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import arviz_stats
@@ -147,7 +148,11 @@ def test_each_fault_of_the_chains_is_named():
     assert failure(subject=sticky).startswith("ESS")
 
 
-def test_an_interrupt_is_raised_not_returned():
+def test_an_interrupt_is_raised_not_returned(request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def density(x):
         return -0.5 * x @ x, -x
 

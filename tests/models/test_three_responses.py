@@ -110,9 +110,8 @@ def test_it_fits_predicts_simulates_saves_and_loads(race, method, tmp_path):
     assert predicted["response"].values.tolist() == [0, 1, 2]
     probability = predicted["probability"].squeeze("condition")
     assert_allclose(probability.sum("response"), 1, atol=1e-6)
-    assert_allclose(
-        probability.mean("subject"), [chance(0, np.inf, k) for k in range(3)], atol=0.03
-    )
+    shares = [(trials["response"] == k).mean() for k in range(3)]
+    assert_allclose(probability.mean("subject"), shares, atol=0.02)
 
     simulated = ddmx.simulate(loaded, repeats=60_000 // trials.sizes["trial"], seed=1)
     assert ddmx.data.response_labels(simulated) == ["red", "green", "blue"]

@@ -39,7 +39,8 @@ def signature(model: Model) -> dict[str, Any]:
         "parameters": list(model.parameters),
         "signed": [key for key, parameter in model.parameters.items() if parameter.signed],
         **probes,
-        **{method: _plain(found[method], 9) for method in model.defining_methods},
+        # A diffusion's `bound` acts only through the lower and the upper one.
+        **{key: _plain(found[key], 9) for key in model.defining_methods if key != "bound"},
     }
 
 

@@ -49,8 +49,8 @@ class Hierarchical(Estimator):
     ) -> Estimates:
         if not design.usable.all():
             raise DdmxError(
-                f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks a "
-                "given value, so cannot join a hierarchical fit. Filter that subject out."
+                f"Subject {design.subjects[design.usable.argmin()]} has no usable trials or lacks "
+                "a given value, so cannot join a hierarchical fit. Filter that subject out."
             )
         space = Space(design, sampled=True)
         likelihood = Likelihood.of_trials(space)
