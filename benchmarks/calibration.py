@@ -24,7 +24,7 @@ from ddmx.experiments import Simulation
 from ddmx.inference.design.space import Space
 from ddmx.inference.fitted.simulation import simulate_design
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results.tree import detail
 
 # A model that depends on its data has no prior draw, so nothing here follows the RTs.

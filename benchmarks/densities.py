@@ -12,7 +12,7 @@ from benchmarks.harness import HISTORY, Row, peer, study, timed
 from ddmx.inference.design.space import Space
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 
 DDM = ddmx.get_model("ddm")
 PLAIN = {"v": 1.0, "sv": 0.5, "a": 1.5, "z": 0.45, "sz": 0.0, "t0": 0.3, "st0": 0.0}

@@ -10,7 +10,7 @@ import ddmx
 from benchmarks.harness import Row, once, peer, timed
 from ddmx import Free, Spec
 from ddmx.inference.fitted.model import FittedModel
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.solvers.contract import FINEST
 
 GRID = {"dx": 0.005, "dt": 0.005}

@@ -51,7 +51,10 @@ def performance_loss(
     sided = response_labels(trials) is None
     losses = [
         _loss(
-            FittedModel.of(fits, name).predict(columns), observed, _OBSERVED_RT[observed_rt], sided
+            FittedModel.of(fits, name).predict(by=columns),
+            observed,
+            _OBSERVED_RT[observed_rt],
+            sided,
         )
         for name in root["model"].values.tolist()
     ]

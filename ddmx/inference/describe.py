@@ -38,14 +38,13 @@ def _row(design: Space, name: str) -> dict[str, str]:
         fixed = f"fixed at {role:g}" if isinstance(role, float) else "fixed per subject"
         return {"parameter": name, "role": fixed}
     term = design.terms[name]
+    columns = design.spec.columns_of(name)
     bounded = term.per_condition or term.role.bounds or not design.spec.declared[name].domain
     return {
         "parameter": name,
         "role": "shared" if term.role.shared else "per subject",
-        "formula": term.role.formula if design.spec.columns_of(name) else "",
-        "link": ""
-        if term.per_condition and not design.spec.columns_of(name)
-        else term.reported.name,
+        "formula": term.role.formula if columns else "",
+        "link": "" if term.per_condition and not columns else term.reported.name,
         "bounds": "{:.4g} to {:.4g}".format(*term.bounds) if bounded else "",
         "prior": _prior(term) if design.sampled else "",
     }

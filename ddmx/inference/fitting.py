@@ -4,7 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -98,7 +98,7 @@ def fit_designs(
         for name, design in designs.items():
             workers = Workers(threads, f"Fitting {name}" if progress else None)
             fitted[name] = get_estimator(method).fit(design, seed, workers, bin_by, **options)
-            _record(fitted[name], design, method, seed)
+            _record(fitted[name], design, method, seed, bin_by)
             _warn(name, design, fitted[name])
     provenance = {"seed": seed, "data_hash": data_hash(trials), "versions": _versions()}
     return gather(trials, fitted, json.dumps(provenance))
@@ -133,7 +133,9 @@ def _named(specs: Mapping[str, Spec | str] | Spec | str) -> dict[str, Spec]:
     return {name: Spec(spec) if isinstance(spec, str) else spec for name, spec in specs.items()}
 
 
-def _record(fitted: Estimates, design: Design, method: str, seed: int) -> None:
+def _record(
+    fitted: Estimates, design: Design, method: str, seed: int, bin_by: Sequence[str]
+) -> None:
     """Store all that is needed to restore a fit."""
     settings = fitted.settings | {
         "method": method,
@@ -143,6 +145,8 @@ def _record(fitted: Estimates, design: Design, method: str, seed: int) -> None:
         "discrete": design.discrete,
         "varies_with": {name: design.depends_on(name) for name in design.spec.roles},
     }
+    if get_estimator(method).binned:
+        settings["bin_by"] = list(bin_by)
     fitted.variables["method"] = method
     fitted.detail.attrs = {
         "spec": json.dumps(design.spec.to_dict()),
@@ -153,17 +157,14 @@ def _record(fitted: Estimates, design: Design, method: str, seed: int) -> None:
 
 def _warn_of_designs(designs: Mapping[str, Design]) -> None:
     names: dict[str, list[str]] = {}
+    warn = partial(warnings.warn, category=FitWarning, stacklevel=3)
     for name, design in designs.items():
         if counts := "; ".join(f"{n} {why}" for why, n in design.scored.left_out.items()):
             names.setdefault(counts, []).append(name)
         for factor in lone_levels(design):
-            message = (
-                f"{factor} has one level in these trials, so {name} estimates no effect of it."
-            )
-            warnings.warn(message, FitWarning, stacklevel=3)
+            warn(f"{factor} has one level in these trials, so {name} estimates no effect of it.")
     for counts, alike in names.items():
-        message = f"Fitting {', '.join(alike)} leaves trials out: {counts}."
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(f"Fitting {', '.join(alike)} leaves trials out: {counts}.")
 
 
 def _warn(name: str, design: Design, fitted: Estimates) -> None:
@@ -181,7 +182,9 @@ def _warn(name: str, design: Design, fitted: Estimates) -> None:
 
 @cache
 def _versions() -> dict[str, str]:
-    libraries = {
-        name: version(name) for name in ("numpy", "numba", "xarray", "formulaic", "nutpie")
+    names = "numpy", "numba", "xarray", "formulaic", "nutpie"
+    return {
+        "ddmx": ddmx.__version__,
+        "python": sys.version.split()[0],
+        **{n: version(n) for n in names},
     }
-    return {"ddmx": ddmx.__version__, "python": sys.version.split()[0], **libraries}

@@ -89,9 +89,7 @@ class Given:
     @property
     def keys(self) -> list[str]:
         """The columns of the trials by which a value is looked up."""
-        return [
-            "value" if name == "value_level" else name for name in self.table if name != "value"
-        ]
+        return ["value" if n == "value_level" else n for n in self.table if n != "value"]
 
     @property
     def columns(self) -> list[str]:
@@ -162,21 +160,19 @@ class Spec:
         check_instance(self.model)
         if coding not in (None, *CODINGS):
             raise unknown("coding", coding, CODINGS)
-        if sparse_cells not in ("merge", "keep"):
-            raise unknown("sparse_cells", sparse_cells, ("merge", "keep"))
+        require_known("sparse_cells", [sparse_cells], ("merge", "keep"))
         self.coding, self.sparse_cells = coding, sparse_cells
         self.outlier_window = _seconds("outlier_window", outlier_window, 1e-9, 1e4)
         self.rt_resolution = _seconds("rt_resolution", rt_resolution, 0, 0.5)
-        self.deadline = (
-            deadline if isinstance(deadline, str) else _seconds("deadline", deadline, 1e-9, 1e4)
-        )
+        named = isinstance(deadline, str)
+        self.deadline = deadline if named else _seconds("deadline", deadline, 1e-9, 1e4)
         self.rt_range, self.allow_outcome = _rt_range(rt_range), bool(allow_outcome)
         self.conditions = [conditions] if isinstance(conditions, str) else list(conditions)
         self.declared = {"p_outlier": LAPSES} | self.model.parameters
         require_known("parameter or option", parameters, [*self.declared, *SPEC_OPTIONS])
-        self.roles: dict[str, Role] = {
-            name: as_role(name, parameters.get(name, _default(parameter)), parameter)
-            for name, parameter in self.declared.items()
+        defaults = {n: "free" if p.default is None else p.default for n, p in self.declared.items()}
+        self.roles = {
+            n: as_role(n, v, self.declared[n]) for n, v in (defaults | parameters).items()
         }
         values = {name: np.array(value) for name, value in self.fixed.items()}
         self.model.check_values(values, [name for name in self.roles if name not in values])
@@ -193,6 +189,11 @@ class Spec:
     def fixed(self) -> dict[str, float]:
         """The parameters that are set to one number."""
         return {name: role for name, role in self.roles.items() if isinstance(role, float)}
+
+    @property
+    def free(self) -> dict[str, Free]:
+        """The parameters that are estimated."""
+        return {name: role for name, role in self.roles.items() if isinstance(role, Free)}
 
     def columns_of(self, parameter: str) -> list[str]:
         """Return the columns of the trials that a parameter depends on."""
@@ -234,10 +235,6 @@ class Spec:
         default = Spec(self.model).to_dict()
         changed = (f", {k}={v!r}" for k, v in self.to_dict().items() if default.get(k) != v)
         return f"Spec({self.model.name!r}{''.join(changed)})"
-
-
-def _default(parameter: Parameter) -> float | str:
-    return "free" if parameter.default is None else parameter.default
 
 
 def _seconds(name: str, value: Any, least: float, most: float) -> float | None:
@@ -291,10 +288,8 @@ def as_role(name: str, value: Any, parameter: Parameter) -> Role:
 
 
 def _plain(role: Role) -> Any:
-    if not isinstance(role, Free | Given):
-        return role
-    if isinstance(role, Given):
-        return {"table": dict(role.table)}
+    if not isinstance(role, Free):
+        return {"table": dict(role.table)} if isinstance(role, Given) else role
     if role in (Free(), Free(shared=True)):
         return "shared" if role.shared else "free"
     if role == Free(role.formula) and "~" in role.formula:

@@ -20,9 +20,8 @@ class KeptOutcomes:
         kinds += [(cutoffs.low, never, NO_RESPONSE), (cutoffs.late, never, NO_RESPONSE)]
         self.used = np.array([*[closed] * n_responses, ~closed, np.isfinite(cutoffs.late)])
         self.cell = np.nonzero(self.used)[1]
-        low, high, response = np.stack([np.broadcast_arrays(*k) for k in kinds], 1)[
-            :, self.used
-        ].copy()
+        table = np.stack([np.broadcast_arrays(*kind) for kind in kinds], axis=1)
+        low, high, response = table[:, self.used].copy()
         lapse = lapse_probability(low, high, response, cutoffs.window[self.cell], n_responses)
         self.observations = Observations(low, high, response, np.ones(len(low)), lapse)
         self.cells = Cells.of_sizes(np.ones(len(low), dtype=np.int64))

@@ -7,26 +7,18 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.observation.nondecision import nodes
-from ddmx.solvers.contract import (
-    OWN,
-    P_OUTLIER,
-    ST0,
-    Cells,
-    Events,
-    Observations,
-    Route,
-    Solver,
-)
+from ddmx.solvers import contract
+from ddmx.solvers.contract import OWN, P_OUTLIER, ST0, Cells, Observations
 from ddmx.solvers.differences import slope
 
 _AT_ONCE = 8192
 """Events in one call of the solver: enough to hide Python's overhead, and a bound on memory."""
 
 
-class GeneralRoute(Route):
+class GeneralRoute(contract.Route):
     """Adds non-decision time and lapses to the decisions of a solver."""
 
-    def __init__(self, solver: Solver) -> None:
+    def __init__(self, solver: contract.Solver) -> None:
         self.solver = solver
 
     def loglik(
@@ -36,9 +28,8 @@ class GeneralRoute(Route):
         for seen, cell in _blocks(values, observations, cells):
             log, gradient = self._each(values[:, cell], seen, wanted)
             present, first = np.unique(cell, return_index=True)
-            totals[:, present] += np.add.reduceat(
-                seen.weight * np.vstack([log, gradient]), first, 1
-            )
+            weighted = seen.weight * np.vstack([log, gradient])
+            totals[:, present] += np.add.reduceat(weighted, first, axis=1)
         return totals[0], totals[1:]
 
     def pointwise(self, values: Floats, observations: Observations, cells: Cells) -> Floats:
@@ -53,9 +44,8 @@ class GeneralRoute(Route):
         """Return logs and their gradients, for ``values`` with a column per observation."""
         times, weights = nodes(values, seen.low, seen.high)
         of = np.nonzero(used := weights > 0)[1]
-        events = Events(
-            seen.low[of] - times[used], seen.high[of] - times[used], seen.response[of], of
-        )
+        low, high = seen.low[of] - times[used], seen.high[of] - times[used]
+        events = contract.Events(low, high, seen.response[of], of)
         log_event, slopes = self.solver.log_probability(values[OWN:], events, wanted[OWN:])
         terms = np.full(used.shape, -np.inf)
         terms[used] = log_event + np.log(weights[used])

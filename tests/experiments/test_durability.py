@@ -187,7 +187,7 @@ def test_workers_run_the_code_that_the_key_stands_for(helped, tmp_path, monkeypa
 
 ESTIMATOR = """
 from ddmx.errors import check_count
-from ddmx.inference.estimators.mle import MaximumLikelihood
+from ddmx.inference.estimators.point import MaximumLikelihood
 from ddmx.inference.estimators.registry import register_estimator
 
 class Patient(MaximumLikelihood):

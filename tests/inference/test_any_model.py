@@ -8,7 +8,7 @@ import ddmx
 from ddmx import Free, Spec
 from ddmx.inference.design.space import Space
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.models.ddm import ConstantDrift
 
 

@@ -8,7 +8,7 @@ from ddmx import FitWarning, Spec
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 
 MODELS = {"ddm": {"sv": 0.7}, "ddm with st0": {"st0": 0.2}, "ou": {"leak": 1.0}}
 

@@ -13,7 +13,7 @@ from ddmx.errors import check_count
 from ddmx.inference.describe import describe
 from ddmx.inference.estimators import registry
 from ddmx.inference.estimators.base import Estimator
-from ddmx.inference.estimators.point import fit_point
+from ddmx.inference.estimators.point import MaximumLikelihood
 from ddmx.inference.estimators.registry import get_estimator, list_estimators, register_estimator
 from ddmx.inference.results.tree import settings_of
 
@@ -71,7 +71,9 @@ class FirstTrials(Estimator):
     seconds_per_trial = 1e-5
 
     def fit(self, design, seed, workers, bin_by, count=100):
-        fitted = fit_point(design.take(design.scored.position < count), seed, workers)
+        fitted = MaximumLikelihood().fit(
+            design.take(design.scored.position < count), seed, workers, ()
+        )
         fitted.settings["count"] = count
         return fitted
 

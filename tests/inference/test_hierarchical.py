@@ -18,7 +18,7 @@ from ddmx.inference.estimators.hierarchical.modes import find_modes
 from ddmx.inference.estimators.hierarchical.posterior import log_posterior
 from ddmx.inference.estimators.hierarchical.transport import build_transport
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.parallel import Workers
 
 MODEL = ddmx.get_model("ddm")

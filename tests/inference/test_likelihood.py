@@ -12,7 +12,7 @@ from ddmx import Free, Given, Spec
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 
 MODEL = ddmx.get_model("ddm")
 FIXED = {"v": 1.0, "a": 2.0, "t0": 0.3}

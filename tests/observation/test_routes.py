@@ -11,7 +11,7 @@ from ddmx import Spec
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.fitting import build_design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.spec import LAPSES
 from ddmx.observation.general_route import GeneralRoute
 from ddmx.observation.model import ObservationModel

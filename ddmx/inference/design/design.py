@@ -1,6 +1,7 @@
 """A spec laid over trials by an encoding: its coefficients, its cells and its conditions."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +11,47 @@ import pandas as pd
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.data.conditions import combinations, group_rows, positions
 from ddmx.errors import DdmxError
-from ddmx.inference.design import layout as kernels
-from ddmx.inference.design.encoding import Encoding
-from ddmx.inference.design.layout import Layout
+from ddmx.inference.design.encoding import Encoding, Recipe
+from ddmx.inference.design.layout import CENTRE_YIELDS, NO_WALL, WIDTH_YIELDS, Layout, Wall
 from ddmx.inference.design.scored import ScoredTrials
-from ddmx.inference.design.terms import Term
+from ddmx.inference.formulas.formula import Variables
 from ddmx.inference.formulas.links import Link
 from ddmx.inference.spec import Given, Spec
+
+
+@dataclass(frozen=True)
+class Term:
+    """A free parameter: ``value = link(matrix @ coefficients)``, within a `Layout`'s ``wall``.
+
+    ``matrix`` has a row per trial, or is None for a lone intercept without a wall. ``variables``
+    holds the values of the formula's expressions.
+    """
+
+    names: list[str]
+    matrix: Floats | None
+    link: Link
+    wall: Wall
+    variables: Variables
+
+    @classmethod
+    def of(cls, recipe: Recipe, scored: ScoredTrials) -> "Term":
+        link, (low, high) = recipe.link, recipe.link.coefficient(recipe.limits).tolist()
+        # Values are cut only at those limits which the link could pass.
+        low = low if recipe.limits[0] > link.reach[0] else -np.inf
+        high = high if recipe.limits[1] < link.reach[1] else np.inf
+        wall, matrix, variables = (low, high, 0.0, 0.0), None, {}
+        if recipe.formula is not None:
+            variables = recipe.formula.variables(scored.frame)
+            matrix = recipe.rows(variables)
+        elif wall != NO_WALL:
+            matrix = np.ones((len(scored.frame), 1))
+        return cls(recipe.names, matrix, link, wall, variables)
 
 
 class Design:
     """Everything about a fit on some trials that does not depend on the estimates."""
 
-    coupling_wall = kernels.NO_WALL
+    coupling_wall = NO_WALL
 
     def __init__(self, spec: Spec, encoding: Encoding, scored: ScoredTrials) -> None:
         self.spec, self.encoding, self.scored = spec, encoding, scored
@@ -30,11 +59,8 @@ class Design:
         self.n_trials = np.bincount(scored.subject, minlength=len(self.subjects))
         self.condition, self.conditions = combinations(scored.frame, self.discrete)
         self.terms = {name: Term.of(recipe, scored) for name, recipe in encoding.recipes.items()}
-        self.given = {
-            name: self._look_up(name, role)
-            for name, role in spec.roles.items()
-            if isinstance(role, Given)
-        }
+        given = {name: role for name, role in spec.roles.items() if isinstance(role, Given)}
+        self.given = {name: self._look_up(name, role) for name, role in given.items()}
 
     def take(self, rows: Bools) -> "Design":
         """Return the design of some of these trials."""
@@ -97,7 +123,7 @@ class Design:
 
     def depends_on(self, parameter: str) -> list[str]:
         """Return the discrete columns along which a parameter's value can vary."""
-        yielding = {kernels.CENTRE_YIELDS: self._coupled[0], kernels.WIDTH_YIELDS: self._coupled[1]}
+        yielding = {CENTRE_YIELDS: self._coupled[0], WIDTH_YIELDS: self._coupled[1]}
         names = self._coupled if yielding.get(self.encoding.coupling) == parameter else [parameter]
         used = {column for name in names for column in self.spec.columns_of(name)}
         return [column for column in self.discrete if column in used]
@@ -113,40 +139,26 @@ class Design:
         keys = [scored.subject, self.condition, scored.sign, *covariates, *extra]
         return group_rows(keys, len(scored.frame))
 
-    def layout(self, trial: Ints, begin: Ints | None = None, end: Ints | None = None) -> Layout:
+    def layout(self, trial: Ints) -> Layout:
         """Return the layout of cells that have the parameters of the given trials."""
         rows = {name: values[trial, None] for name, values in self.given.items()}
         rows |= {n: t.matrix[trial] for n, t in self.terms.items() if t.matrix is not None}
-        subject, sign = self.scored.subject[trial], self.scored.sign[trial]
-        return self.assemble(rows, subject, sign, begin, end)
+        return self.assemble(rows, self.scored.subject[trial], self.scored.sign[trial])
 
-    def assemble(
-        self,
-        rows: dict[str, Floats],
-        subject: Ints,
-        sign: Floats,
-        begin: Ints | None = None,
-        end: Ints | None = None,
-    ) -> Layout:
+    def assemble(self, rows: dict[str, Floats], subject: Ints, sign: Floats) -> Layout:
         """Return a layout, given the design rows in each cell for the parameters that vary."""
         offsets = np.cumsum([0, *(block.shape[1] for block in rows.values())])
         row = dict(zip(rows, offsets.tolist(), strict=False))
-        links = [
-            self.terms[name].link
-            if name in self.terms
-            else Link(0, role if type(role) is float else 0)
-            for name, role in self.spec.roles.items()
-        ]
-        walls = [
-            self.terms[n].wall if n in self.terms else kernels.NO_WALL for n in self.spec.roles
-        ]
-        none, order = np.zeros(len(subject), dtype=np.int64), list(self.spec.roles)
+        terms, fixed, order = self.terms, self.spec.fixed, list(self.spec.roles)
+        links = [terms[n].link if n in terms else Link(0, fixed.get(n, 0)) for n in order]
+        walls = [terms[name].wall if name in terms else NO_WALL for name in order]
+        none = np.zeros(len(subject), dtype=np.int64)
         return Layout(
             matrix=np.ascontiguousarray(np.hstack([np.zeros((len(subject), 0)), *rows.values()]).T),
             sign=np.array(sign, dtype=float),
             start=np.searchsorted(subject, np.arange(len(self.subjects) + 1)).astype(np.int64),
-            begin=none if begin is None else begin,
-            end=none if end is None else end,
+            begin=none,
+            end=none,
             first=self.first.astype(np.int64),
             row=np.array([row.get(name, -1) for name in self.spec.roles], dtype=np.int64),
             link=np.array([link.kind for link in links], dtype=np.int64),

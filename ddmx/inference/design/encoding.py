@@ -59,14 +59,11 @@ class Encoding:
 
     @classmethod
     def learn(cls, spec: Spec, scored: ScoredTrials, sampled: bool) -> "Encoding":
-        free = [name for name, role in spec.roles.items() if isinstance(role, Free)]
-        recipes = {name: _recipe(spec, name, scored.frame, sampled) for name in free}
+        frame = scored.frame
+        recipes = {name: _recipe(spec, name, frame, sampled) for name in spec.free}
         count = sum(len(recipe.names) for recipe in recipes.values())
         check_limit("coefficients per subject", count, "Simplify the formulas.")
-        discrete, coupling = (
-            _discrete(spec, scored.frame),
-            _coupling(spec, recipes, scored.frame),
-        )
+        discrete, coupling = _discrete(spec, frame), _coupling(spec, recipes, frame)
         return cls(scored.rules, recipes, discrete, coupling, signature(spec.model))
 
     def to_json(self) -> str:
@@ -81,7 +78,7 @@ class Encoding:
         plain = json.loads(text)
         if plain["model"] is not None:
             require_same(spec.model, plain["model"])
-        if set(plain["recipes"]) != {n for n, r in spec.roles.items() if isinstance(r, Free)}:
+        if set(plain["recipes"]) != set(spec.free):
             raise DdmxError(
                 f"Model {spec.model.name!r} has other parameters than when it was fitted. Define "
                 "it as it was, or fit again."
@@ -100,8 +97,7 @@ def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) ->
 
 
 def _recipe(spec: Spec, name: str, frame: pd.DataFrame, sampled: bool) -> Recipe:
-    role, names, formula, basis = spec.roles[name], [name], None, None
-    assert isinstance(role, Free)
+    role, names, formula, basis = spec.free[name], [name], None, None
     if columns := spec.columns_of(name):
         formula = Formula.learn(role.formula, frame)
         labels = formula.matrix(formula.variables(frame[:2]))[1]
@@ -125,11 +121,8 @@ def _without_empty_cells(formula: Formula, labels: list[str], frame: pd.DataFram
 def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> int:
     """Choose how a range of shares is kept between 0 and 1, unless its centre or width is fixed."""
     tied = spec.model.share_range()
-    if (
-        tied is None
-        or (both := {tied.centre, tied.width}) & set(spec.fixed)
-        or not both & set(recipes)
-    ):
+    both = {tied.centre, tied.width} if tied else set()
+    if tied is None or both & set(spec.fixed) or not both & set(recipes):
         return layout.UNCOUPLED
 
     def can_yield(name: str, other: str) -> bool:

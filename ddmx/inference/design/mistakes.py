@@ -14,6 +14,7 @@ from ddmx.inference.spec import Spec
 from ddmx.responses import NO_RESPONSE
 
 _MANY_UNANSWERED = 0.05
+"""A judgement: dropping the slowest 7% of trials already biases the drift by 13%."""
 _NO_ACCIDENT = 30
 """Two columns that agree on this many trials do not do so by chance."""
 
@@ -94,9 +95,8 @@ def _restates(column: pd.Series, scored: ScoredTrials) -> str:
         return ""
     codes, levels = pd.factorize(column[answered], sort=True)
     if len(levels) <= scored.n_responses:
-        response, target = (
-            scored.flipped(one)[answered] for one in (scored.response, scored.target)
-        )
+        response = scored.flipped(scored.response)[answered]
+        target = scored.flipped(scored.target)[answered]
         # Where no one errs, the stimulus itself agrees with the response.
         if _same(codes, response) and not _same(codes, target):
             return "response"

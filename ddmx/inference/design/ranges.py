@@ -1,7 +1,6 @@
 """Where a free parameter may go, where it usually lies, and through which link."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.inference.design.scored import ScoredTrials
 from ddmx.inference.formulas.links import ABS, IDENTITY, LOG, LOGIT, SQUARE, Link
-from ddmx.inference.spec import Free, Spec
+from ddmx.inference.spec import Spec
 
 Range = tuple[float, float]
 
@@ -18,13 +17,6 @@ _EDGE = 1e-9
 """How far the centre of a range of shares keeps from 0 and 1, where a model is undefined."""
 _USUAL_MEDIANS = (0.2, 2.0)
 """The median RTs, in seconds, that the models' declared ranges are meant for."""
-
-
-class Ranges(NamedTuple):
-    """The range that a search covers, and the one that holds usual values."""
-
-    bounds: Range
-    typical: Range
 
 
 def time_scales(scored: ScoredTrials) -> Floats:
@@ -36,7 +28,7 @@ def time_scales(scored: ScoredTrials) -> Floats:
 
 def allowed(spec: Spec, name: str) -> Range:
     """Return the range that a free parameter must never leave."""
-    return _within_room(spec, name, _role(spec, name).bounds or spec.declared[name].valid)
+    return _within_room(spec, name, spec.free[name].bounds or spec.declared[name].valid)
 
 
 def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
@@ -46,7 +38,7 @@ def choose_link(spec: Spec, name: str, drawn_by_cell: bool) -> Link:
     exception has no shape to bend: values for each condition that are drawn from a population
     (``drawn_by_cell``), which has to lie within the bounds.
     """
-    role, parameter = _role(spec, name), spec.declared[name]
+    role, parameter = spec.free[name], spec.declared[name]
     usual = Link.onto(*parameter.domain) if parameter.domain else Link(IDENTITY)
     if _is_centre_of_shares(spec, name):
         usual = Link(LOGIT, _EDGE, 1 - _EDGE)
@@ -75,9 +67,9 @@ def search_link(spec: Spec, name: str, bounds: Range) -> Link:
     return Link(LOG if 0 < 20 * low <= high and not _is_centre_of_shares(spec, name) else IDENTITY)
 
 
-def ranges(spec: Spec, name: str, link: Link, slower: float) -> Ranges:
-    """Return a parameter's ranges in a task that is ``slower`` times as slow as usual."""
-    role, parameter = _role(spec, name), spec.declared[name]
+def ranges(spec: Spec, name: str, link: Link, slower: float) -> tuple[Range, Range]:
+    """Return the range to search and that of usual values, in a task ``slower`` times as slow."""
+    role, parameter = spec.free[name], spec.declared[name]
     unit = slower ** parameter.dimension[0]
     if not role.bounds:
         unit *= spec.fixed.get(spec.model.scale_parameter or "", 1.0) ** parameter.dimension[1]
@@ -93,13 +85,7 @@ def ranges(spec: Spec, name: str, link: Link, slower: float) -> Ranges:
             typical = least, most
         elif inner[1] - inner[0] > 0.2 * min(most - least, high - low):
             typical = inner
-    return Ranges((low, high), typical)
-
-
-def _role(spec: Spec, name: str) -> Free:
-    role = spec.roles[name]
-    assert isinstance(role, Free)
-    return role
+    return (low, high), typical
 
 
 def _is_centre_of_shares(spec: Spec, name: str) -> bool:

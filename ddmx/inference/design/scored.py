@@ -26,7 +26,7 @@ _SAFE_RESOLUTION = 0.001
 _LEAST_WINDOW = 5.0
 """HDDM's lapse window, so that shares of lapses compare with published ones."""
 _STRAY = 10
-"""An RT of this many times its subject's median does not widen their lapse window."""
+"""An RT of this many times its subject's median does not widen their lapse window; a judgement."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ class ScoredTrials:
 
     rules: Rules
     n_responses: int
+    left_out: dict[str, int]
     frame: pd.DataFrame
     subjects: pd.Index
     subject: Ints
@@ -106,7 +107,6 @@ class ScoredTrials:
     sign: Floats
     deadline: Floats
     window: Floats
-    left_out: dict[str, int]
 
     def take(self, rows: Bools) -> "ScoredTrials":
         """Return some of these trials."""
@@ -213,24 +213,13 @@ def score_trials(
             # A lapse must be able to outlast the deadline, or none could explain an omission.
             reach = np.where(answered, time * (time <= _STRAY * median), 2 * time)
             np.maximum.at(windows, subject, reach)
-    return ScoredTrials(
-        rules=rules,
-        n_responses=count,
-        frame=frame,
-        subjects=subjects,
-        subject=subject,
-        position=position,
-        time=time,
-        response=np.where(
-            answered, index_of(frame["response"].to_numpy() * flip, count), NO_RESPONSE
-        ),
-        target=np.nan_to_num(target, nan=NO_RESPONSE),
-        flip=flip,
-        sign=sign,
-        deadline=deadline,
-        window=windows[subject],
-        left_out=left_out,
+    index = index_of(frame["response"].to_numpy() * flip, count)
+    response, target = (
+        np.where(answered, index, NO_RESPONSE),
+        np.nan_to_num(target, nan=NO_RESPONSE),
     )
+    by_trial = subject, position, time, response, target, flip, sign, deadline, windows[subject]
+    return ScoredTrials(rules, count, left_out, frame, subjects, *by_trial)
 
 
 def trial_table(trials: xr.Dataset, columns: list[str], rules: Rules) -> pd.DataFrame:

@@ -9,13 +9,12 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
 from ddmx.inference.design.basis import Basis, Projection, build_basis
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.design import Design, Term
 from ddmx.inference.design.encoding import has_a_value_per_cell
 from ddmx.inference.design.layout import NO_WALL, Wall
 from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
 from ddmx.inference.design.rank import determined, independent
 from ddmx.inference.design.scored import ScoredTrials
-from ddmx.inference.design.terms import Term
 from ddmx.inference.formulas.links import IDENTITY, Link
 from ddmx.inference.priors import Prior
 from ddmx.inference.spec import Free
@@ -65,9 +64,8 @@ class Coordinates(Term):
         low, high = self.usual
         margin = (high - low) * (10 if self.per_condition and self.role.bounds else 0.5)
         limits = self.link.coefficient(self.bounds)
-        return np.clip(
-            [low - margin, high + margin], *(limits + 0.01 * np.ptp(limits) * np.array([1, -1]))
-        )
+        inside = limits + 0.01 * np.ptp(limits) * np.array([1, -1])
+        return np.clip([low - margin, high + margin], *inside)
 
     @property
     def prior(self) -> Prior:
@@ -182,13 +180,10 @@ class Space(Design):
     def determined(self) -> Bools:
         """Mark, by subject, the coefficients that a fit without pooling can give."""
         marks = np.tile(self.usable[:, None], len(self.design.names))
-        for name, term in self.design.terms.items():
-            evidence, each = self.design.evidence(name), np.eye(len(term.names))
-            lacking, span = (
-                ~self.terms[name].estimable.all(axis=1) & self.usable,
-                self.design.span(name),
-            )
-            if self.terms[name].role.shared:
+        for name, own in self.terms.items():
+            evidence, each = self.design.evidence(name), np.eye(len(self.design.terms[name].names))
+            lacking, span = ~own.estimable.all(axis=1) & self.usable, self.design.span(name)
+            if own.role.shared:
                 marks[:, span] &= determined(evidence, each)
             elif lacking.any():
                 rows = self.scored.by_subject(evidence)
@@ -207,12 +202,9 @@ class Space(Design):
         return touching
 
     def _coordinates(self, name: str) -> Coordinates:
-        term, role, scored = self.design.terms[name], self.spec.roles[name], self.scored
-        assert isinstance(role, Free)
-        columns = self.spec.columns_of(name)
-        per_condition = not self.sampled and has_a_value_per_cell(
-            len(term.names), scored.frame, columns
-        )
+        term, role, scored = self.design.terms[name], self.spec.free[name], self.scored
+        columns, count = self.spec.columns_of(name), len(term.names)
+        per_condition = not self.sampled and has_a_value_per_cell(count, scored.frame, columns)
         basis = self._basis(name, role, per_condition)
         bounds, typical = ranges(self.spec, name, term.link, self.slower)
         link, wall = search_link(self.spec, name, bounds), NO_WALL

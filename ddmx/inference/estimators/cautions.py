@@ -9,15 +9,12 @@ from ddmx.arrays import Bools, Floats
 from ddmx.inference.design.layout import expand
 from ddmx.inference.design.mistakes import accuracy_as_response
 from ddmx.inference.design.space import Space
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.responses import NO_RESPONSE
-from ddmx.solvers.contract import DEFAULT, P_OUTLIER, Cutoffs
+from ddmx.solvers.contract import DEFAULT, P_OUTLIER
 
-_TRIALS_PER_COEFFICIENT = 10
-_FASTEST_DECISION = 0.15
-_USUAL_LAPSES = 0.05
-_ERRORS_FOR_QUANTILES = 25
-"""Five errors for each of G²'s quantiles."""
+_TRIALS_PER_COEFFICIENT, _FASTEST, USUAL_LAPSES = 10, 0.15, 0.05
+"""Conventions: the least data for a regression, the fastest choice, and HDDM's share of lapses."""
 _RARE = 14
 """Where this many trials are expected, there are none once in a million times."""
 _HARMLESS_CUT = 0.003
@@ -49,22 +46,19 @@ class Cautions:
         with np.errstate(over="ignore", invalid="ignore"):
             lapse = rate * scored.lapse * np.exp(-by_trial - cells.by_trial(cells.log_recorded))
         lapse = np.where(answered, np.nan_to_num(lapse).clip(0, 1), 0.0)
-        expected, lapses = np.minimum(share(rate), _USUAL_LAPSES), share(lapse)
+        expected, lapses = np.minimum(share(rate), USUAL_LAPSES), share(lapse)
         lacking = np.any([share(scored.response == k) == 0 for k in range(scored.n_responses)], 0)
-        hasty = share(answered & (scored.time < _FASTEST_DECISION))
+        hasty = share(answered & (scored.time < _FASTEST))
         for s in np.flatnonzero(design.usable):
             remarks = self.by_subject[s]
             if trials[s] < _TRIALS_PER_COEFFICIENT * coefs.shape[1] and not pooled:
                 remarks.append(f"only {trials[s]} trials")
             if hasty[s] > max(expected[s], 0.02):
-                remarks.append(
-                    f"{hasty[s]:.0%} of RTs are under {_FASTEST_DECISION} s: fast guesses?"
-                )
-            if lapses[s] > 2 * _USUAL_LAPSES + 1 / np.sqrt(trials[s]):
+                remarks.append(f"{hasty[s]:.0%} of RTs are under {_FASTEST} s: fast guesses?")
+            if lapses[s] > 2 * USUAL_LAPSES + 1 / np.sqrt(trials[s]):
                 remarks.append(f"{lapses[s]:.0%} of trials fit only as lapses")
-        remark = (
-            "all responses at one bound" if scored.n_responses == 2 else "a response is never given"
-        )
+        sided = scored.n_responses == 2
+        remark = "all responses at one bound" if sided else "a response is never given"
         self.add(design.usable & lacking, remark)
         flawless = (share(scored.target != NO_RESPONSE) > 0) & (share(erred) == 0)
         self.add(design.usable & ~lacking & flawless, "no errors")
@@ -89,17 +83,6 @@ class Cautions:
             if name == "p_outlier" or space.spec.declared[name].default == term.bounds[0] == 0:
                 limited = limited & ~(estimates[name] < max(term.typical[0], 1e-3))
             self.add(np.asarray(limited.any(axis=1)), f"{name} is at a limit of its range")
-
-    def add_coarse_bins(self, space: Space, estimates: Mapping[str, np.ndarray]) -> None:
-        """Say where quantiles hold too little of the RTs for G² to be unbiased."""
-        scored = space.scored
-        errors = scored.total(scored.erred)
-        few = (errors > 0) & (errors < _ERRORS_FOR_QUANTILES)
-        self.add(space.usable & few, "few errors for G²: use mle")
-        if "p_outlier" in space.terms:
-            many = estimates["p_outlier"] > _USUAL_LAPSES
-            unsure = (many & (estimates["p_outlier_lower"] <= 0)).any(axis=1)
-            self.add(np.asarray(unsure), "G² leaves the lapses open: fix p_outlier or use mle")
 
     def _add_abrupt_end(self, expected: Floats, trials: np.ndarray) -> None:
         """Without a cut-off, the count expected beyond each subject's slowest RT is Exp(1)."""
@@ -153,21 +136,17 @@ class _Cells:
         scored, example = self.likelihood.design.scored, self.likelihood.example[self.cells]
         subject, slowest = scored.subject[example], np.zeros(len(scored.subjects))
         np.maximum.at(slowest, scored.subject, scored.time * scored.answered)
-        beyond = self.cutoffs._replace(
-            low=slowest[subject],
-            high=np.minimum(self.cutoffs.high, scored.deadline[example]),
-            late=np.full(len(subject), np.inf),
-        )
-        return self._expected(beyond, beyond.low < beyond.high)
+        high = np.minimum(self.cutoffs.high, scored.deadline[example])
+        return self._expected(slowest[subject], high)
 
     def omissions(self) -> Floats:
         """Return how many omissions the decision process expects of each subject."""
         deadline = self.likelihood.design.scored.deadline[self.likelihood.example[self.cells]]
-        never = np.full(len(deadline), np.inf)
-        late = self.cutoffs._replace(low=deadline, high=never, late=never)
-        return self._expected(late, deadline < never)
+        return self._expected(deadline, np.full(len(deadline), np.inf))
 
-    def _expected(self, events: Cutoffs, possible: Bools) -> Floats:
+    def _expected(self, low: Floats, high: Floats) -> Floats:
+        possible = low < high
+        events = self.cutoffs._replace(low=low, high=high, late=np.full(len(low), np.inf))
         scored, values = self.likelihood.design.scored, self.values[:, possible]
         lapses, values[P_OUTLIER] = values[P_OUTLIER].copy(), 0.0
         log = self.likelihood.model.log_recorded(values, events.take(possible), rough=True)

@@ -1,7 +1,7 @@
-"""Point estimates, by maximum likelihood or G², with standard errors and a status."""
+"""Point estimates, by maximum likelihood, with standard errors and a status."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -12,14 +12,13 @@ from ddmx.inference.design.condition_values import ConditionValues
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.ranges import time_scales
 from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.cautions import Cautions
 from ddmx.inference.estimators.reported import coefficient_table, report
 from ddmx.inference.estimators.search.all_subjects import Optima, covariance, find_optima
 from ddmx.inference.estimators.search.local import Search
-from ddmx.inference.likelihood.bins import binned_digest, binned_likelihood
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results.gathering import Estimates
-from ddmx.inference.spec import Free
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
 
@@ -31,54 +30,62 @@ _STEP = 1e-5
 _UNRESOLVED = "the solver cannot resolve the optimum; narrow the bounds"
 
 
-def fit_point(
-    design: Design, seed: int, workers: Workers, bin_by: Sequence[str] | None = None
-) -> Estimates:
-    """Estimate every subject's parameters: by G² with ``bin_by``, else by maximum likelihood."""
-    if not design.usable.any():
-        raise DdmxError("No subject has a value for every given parameter, so none can be fitted.")
-    by_condition, found = ConditionValues(design), dict[str, np.ndarray]()
-    for slower, subjects in _by_time_scale(design):
-        space = Space(design, sampled=False, slower=slower)
-        likelihood, ceiling = (
-            (Likelihood.of_trials(space), None)
-            if bin_by is None
-            else binned_likelihood(space, bin_by)
-        )
-        part = _estimate(Search(likelihood, seed), by_condition, subjects, workers)
-        for name, values in part.items():
-            found.setdefault(name, values)[subjects] = values[subjects]
+class MaximumLikelihood(Estimator):
+    """Maximises each subject's likelihood apart, unless parameters are shared."""
 
-    coefs, fine = found.pop("solution"), Likelihood.of_trials(design).at(FINE)
-    by_trial, objective = fine.by_trial(coefs), found.pop("objective")
-    by_subject = {"loglik": np.where(design.usable, design.scored.total(by_trial), np.nan)}
-    if ceiling is not None:
-        by_subject = {"loglik": objective, "g_squared": 2 * (ceiling - objective)}
-    failures = found.pop("failure")
-    failures[np.isnan(by_subject["loglik"]) & (failures == "")] = _UNRESOLVED
-    cautions = Cautions.of(fine, coefs, by_trial, pooled=False)
-    for s, vague in enumerate(found.pop("vague")):
-        if vague.any():
-            names = ", ".join(np.array(design.names)[vague])
-            cautions.by_subject[s].append(f"not determined by the data: {names}")
-    determined = space.determined()
-    table = coefficient_table(space, coefs, np.where(determined, found.pop("coef_se"), np.nan))
-    table["estimated"] = ("subject", "coefficient"), determined
-    table["coef"] = table["coef"].where(determined)
-    cautions.add_limits(space, found)
-    if bin_by is not None:
-        cautions.add_coarse_bins(space, found)
-    fitted = report(space, found | by_subject, list(failures), cautions, xr.DataTree(table))
-    digest = design.scored.digest() if bin_by is None else binned_digest(likelihood)
-    fitted.variables["observations"] = digest
-    return fitted
+    name = "mle"
+    seconds_per_trial = 1e-5
+
+    def wording(self, settings: Mapping[str, Any]) -> str:
+        return "maximised the likelihood"
+
+    def objective(self, design: Design, bin_by: Sequence[str]) -> Likelihood:
+        """Return what is to be maximised."""
+        return Likelihood.of_trials(design)
+
+    def conclude(self, objective: Likelihood, found: dict[str, Any], cautions: Cautions) -> None:
+        """Add to what was ``found``, in which ``loglik`` is that of the single trials."""
+        found["observations"] = objective.design.scored.digest()
+
+    def fit(
+        self, design: Design, seed: int, workers: Workers, bin_by: Sequence[str], **options: Any
+    ) -> Estimates:
+        if not design.usable.any():
+            raise DdmxError(
+                "No subject has a value for every given parameter, so none can be fitted."
+            )
+        by_condition, found = ConditionValues(design), dict[str, Any]()
+        for slower, subjects in _by_time_scale(design):
+            space = Space(design, sampled=False, slower=slower)
+            likelihood = self.objective(space, bin_by)
+            part = _estimate(Search(likelihood, seed), by_condition, subjects, workers)
+            for name, values in part.items():
+                found.setdefault(name, values)[subjects] = values[subjects]
+
+        coefs, fine = found.pop("solution"), Likelihood.of_trials(design).at(FINE)
+        by_trial = fine.by_trial(coefs)
+        found["loglik"] = np.where(design.usable, design.scored.total(by_trial), np.nan)
+        cautions = Cautions.of(fine, coefs, by_trial, pooled=False)
+        for s, vague in enumerate(found.pop("vague")):
+            if vague.any():
+                names = ", ".join(np.array(design.names)[vague])
+                cautions.by_subject[s].append(f"not determined by the data: {names}")
+        determined = space.determined()
+        table = coefficient_table(space, coefs, np.where(determined, found.pop("coef_se"), np.nan))
+        table["estimated"] = ("subject", "coefficient"), determined
+        table["coef"] = table["coef"].where(determined)
+        cautions.add_limits(space, found)
+        self.conclude(likelihood, found, cautions)
+        failures = found.pop("failure")
+        failures[np.isnan(found["loglik"]) & (failures == "")] = _UNRESOLVED
+        return report(space, found, list(failures), cautions, xr.DataTree(table))
 
 
 def _by_time_scale(design: Design) -> list[tuple[float | None, Ints]]:
     """Group the subjects who are searched over the same ranges. Unless they share parameters, a
     subject's ranges follow from their own RTs alone, in steps of a factor of two."""
     subjects = np.flatnonzero(design.usable)
-    if any(isinstance(role, Free) and role.shared for role in design.spec.roles.values()):
+    if any(role.shared for role in design.spec.free.values()):
         return [(None, subjects)]
     slower = 2 ** np.log2(time_scales(design.scored)[subjects]).round()
     return [(scale, subjects[slower == scale]) for scale in np.unique(slower).tolist()]
@@ -124,16 +131,18 @@ def _estimate(
     vague = np.diagonal(spread, axis1=1, axis2=2) > (_UNDETERMINED * search.width) ** 2
     solved = _Solved(x, spread, at_limit, vague, search.width)
     coefs, se, _ = solved.propagate(space.coefficients)
-    objective = optima.value.copy()
-    if search.likelihood.order is None and found.any():
-        bare = search.likelihood.without_penalty().at(FINE)
-        objective[found] = bare(optima.x[found], subjects[found], gradient=False)[0]
+    reached: dict[str, np.ndarray] = {}
+    if search.likelihood.order is None:
+        bare, value = search.likelihood.without_penalty().at(FINE), optima.value.copy()
+        if found.any():
+            value[found] = bare(optima.x[found], subjects[found], gradient=False)[0]
+        reached["objective"] = for_all(value)
     return {
         **_estimates(space, by_condition, solved),
         "solution": coefs,
         "coef_se": np.where((at_limit | vague) @ space.makes_up.T, np.nan, se),
         "vague": vague @ space.makes_up.T,
-        "objective": for_all(objective),
+        **reached,
         "failure": _failures(space, optima),
     }
 

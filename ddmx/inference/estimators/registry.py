@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.gsquare import GSquare
 from ddmx.inference.estimators.hierarchical.estimator import Hierarchical
-from ddmx.inference.estimators.mle import MaximumLikelihood
+from ddmx.inference.estimators.point import MaximumLikelihood
 
-_ESTIMATORS: dict[str, Estimator] = {
-    one.name: one for one in (MaximumLikelihood(), GSquare(), Hierarchical())
-}
+_BUILT_IN: list[Estimator] = [MaximumLikelihood(), GSquare(), Hierarchical()]
+_ESTIMATORS = {one.name: one for one in _BUILT_IN}
 
 
 def register_estimator(estimator: Estimator) -> None:
@@ -23,8 +22,7 @@ def register_estimator(estimator: Estimator) -> None:
 
 def get_estimator(name: str) -> Estimator:
     """Return the estimator that ``method=name`` stands for."""
-    if name not in list_estimators():
-        raise unknown("method", name, _ESTIMATORS)
+    require_known("method", [name], list_estimators())
     return _ESTIMATORS[name]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import UnresolvedError
 from ddmx.inference.design.design import Design
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 
 BLOCK_VALUES = 2**21
 _CELLS_AT_ONCE = 2**15

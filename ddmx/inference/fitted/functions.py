@@ -46,7 +46,8 @@ def predict(
         the probabilities leave out the omissions, and so add up to less than 1. With RT
         cut-offs, all is conditional on a trial being kept.
     """
-    return FittedModel.of(fits, model).predict(by, times, quantiles, lapses, trials)
+    fitted = FittedModel.of(fits, model)
+    return fitted.predict(trials, times, by=by, quantiles=quantiles, lapses=lapses)
 
 
 def simulate(

@@ -25,8 +25,7 @@ from ddmx.inference.fitted.prediction import predict_design
 from ddmx.inference.fitted.simulation import simulate_design
 from ddmx.inference.fitted.unseen import assign_folds, predictable
 from ddmx.inference.fitting import fit_designs
-from ddmx.inference.likelihood.bins import QUANTILES
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results.tree import detail, model_name, model_names, settings_of, trials_of
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Workers
@@ -166,22 +165,15 @@ class FittedModel:
         return likelihood.by_trial(self.coefs if coefs is None else coefs)
 
     def predict(
-        self,
-        by: Sequence[str] | str = (),
-        times: ArrayLike | None = None,
-        quantiles: Sequence[float] = QUANTILES,
-        lapses: bool = True,
-        trials: Any = None,
+        self, trials: Any = None, times: ArrayLike | None = None, **options: Any
     ) -> xr.Dataset:
-        """Return the distributions of `ddmx.predict`."""
+        """Return the distributions of `ddmx.predict`, on a time axis that suits the fitted RTs."""
         if times is None:
             times = np.linspace(0, 1.1 * np.quantile(self.times, 0.995), 200)
-        on, columns = (
-            self if trials is None else self.on(trials),
-            [by] if isinstance(by, str) else list(by),
+        on, times = self if trials is None else self.on(trials), np.array(times, float, ndmin=1)
+        return predict_design(
+            on.design, on.trials, on.coefs, times, 4 * self.times.max(), **options
         )
-        how = np.array(times, dtype=float, ndmin=1), quantiles, lapses, 4 * self.times.max()
-        return predict_design(on.design, on.trials, on.coefs, columns, *how)
 
     def simulate(
         self, coefs: Floats, repeats: int | None, rng: np.random.Generator, lapses: bool = True

@@ -21,8 +21,8 @@ from ddmx.observation.nondecision import earliest
 from ddmx.responses import codes_of
 from ddmx.solvers.contract import P_OUTLIER, Cells, Observations
 
-_STEPS = np.linspace(0, 1, 601) ** 3
-_CELLS_AT_ONCE = 256
+_STEPS = np.linspace(0, 1, 601) ** 3  # a judgement: about 1 ms apart where the density rises
+_CELLS_AT_ONCE = 256  # which bounds the memory in use
 
 
 class _Mixture(NamedTuple):
@@ -36,9 +36,8 @@ class _Mixture(NamedTuple):
     def __call__(self, low: Floats, high: Floats) -> Floats:
         """Return probabilities (densities if ``low is high``) by condition, response and time."""
         chunks = np.array_split(np.arange(len(self.trial)), -(-len(self.trial) // _CELLS_AT_ONCE))
-        return np.sum(
-            [np.tensordot(self.weights[:, c], self._solve(c, low, high), 1) for c in chunks], 0
-        )
+        parts = [np.tensordot(self.weights[:, c], self._solve(c, low, high), 1) for c in chunks]
+        return np.sum(parts, axis=0)
 
     def _solve(self, cells: Ints, low: Floats, high: Floats) -> Floats:
         scored, model = self.design.scored, self.design.spec.model
@@ -48,19 +47,15 @@ class _Mixture(NamedTuple):
         each = np.arange(model.n_responses, dtype=float)
         response = scored.flipped(each[:, None], trial[:, None, None])
         kept = (low < last) & (high >= first if low is high else high > first)
-        ends = (
-            np.where(kept, np.maximum(low, first), low),
-            np.where(kept, high.clip(max=last), high),
-        )
-        begin, end, response = (a.flatten() for a in np.broadcast_arrays(*ends, response))
+        begin = np.where(kept, np.maximum(low, first), low)
+        end = np.where(kept, np.minimum(high, last), high)
+        begin, end, response = (a.flatten() for a in np.broadcast_arrays(begin, end, response))
         end = begin if low is high else end
         lapse = lapse_probability(begin, end, response, scored.window[trial[0]], len(each))
-        log = ObservationModel(model.solver()).pointwise(
-            values,
-            Observations(begin, end, response, np.ones(end.size), lapse),
-            Cells.of_sizes(np.full(len(cells), len(each) * len(low))),
-            scored.cutoffs(trial, cells) if scored.truncated else None,
-        )
+        seen = Observations(begin, end, response, np.ones(end.size), lapse)
+        parts = Cells.of_sizes(np.full(len(cells), len(each) * len(low)))
+        cutoffs = scored.cutoffs(trial, cells) if scored.truncated else None
+        log = ObservationModel(model.solver()).pointwise(values, seen, parts, cutoffs)
         require_resolved(model, log)
         return np.exp(log).reshape(len(cells), len(each), -1) * kept
 
@@ -69,21 +64,20 @@ def predict_design(
     design: Design,
     trials: xr.Dataset,
     coefs: Floats,
-    columns: list[str],
     times: Floats,
-    quantiles: Sequence[float],
-    lapses: bool,
     horizon: float,
+    by: Sequence[str] | str = (),
+    quantiles: Sequence[float] = (),
+    lapses: bool = True,
 ) -> xr.Dataset:
     """Do the work of `ddmx.predict`. Decisions that outlast ``horizon`` are not told apart."""
-    scored = design.scored
+    scored, columns = design.scored, [by] if isinstance(by, str) else list(by)
     if not all(0 < q < 1 for q in quantiles):
         raise DdmxError(f"quantiles must lie between 0 and 1; got {list(quantiles)}.")
     frame = trial_table(trials, columns, scored.rules)
     places = pd.MultiIndex.from_arrays([design.subjects.get_indexer(frame["subject"]), frame.index])
-    frame = frame.iloc[
-        places.get_indexer(pd.MultiIndex.from_arrays([scored.subject, scored.position]))
-    ]
+    wanted = pd.MultiIndex.from_arrays([scored.subject, scored.position])
+    frame = frame.iloc[places.get_indexer(wanted)]
     labelled = frame[columns].notna().all(axis=1).to_numpy()
     condition = np.full(len(frame), -1)
     condition[labelled], conditions = combinations(frame[labelled], columns)
@@ -101,10 +95,8 @@ def predict_design(
         cells, seen = slice(*layout.start[s : s + 2]), np.flatnonzero(n_trials[s])
         values = expand(layout, coefs[s : s + 1].copy(), np.array([s]))[0]
         values[P_OUTLIER] *= lapses
-        weights = (
-            (condition[example[cells]] == seen[:, None]) * sizes[cells] / n_trials[s, seen, None]
-        )
-        mixture = _Mixture(design, values, example[cells], weights)
+        weights = (condition[example[cells]] == seen[:, None]) * sizes[cells]
+        mixture = _Mixture(design, values, example[cells], weights / n_trials[s, seen, None])
         for name, result in _summaries(mixture, times, quantiles, horizon).items():
             out[name][s, seen] = result
 
@@ -114,7 +106,7 @@ def predict_design(
     coords |= {
         "response": codes_of(shape[2]),
         "time": times,
-        "quantile": np.array(quantiles, dtype=float),
+        "quantile": np.array(quantiles, float),
     }
     labels = condition_labels(conditions, [*coords, *variables, "n_trials"])
     return xr.Dataset({**variables, "n_trials": (dims[:2], n_trials)}, {**coords, **labels})

@@ -28,11 +28,8 @@ def simulate_design(
     check_limit("bytes in one array", 8 * int(np.prod(shape)), "Ask for fewer repeats.")
     rt, response, omitted = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
     cell, example = design.group([scored.deadline] * scored.truncated)
-    layout, order, sizes = (
-        design.layout(example),
-        np.argsort(cell, kind="stable"),
-        np.bincount(cell),
-    )
+    layout, sizes = design.layout(example), np.bincount(cell)
+    order = np.argsort(cell, kind="stable")
     edges, position = np.r_[0, np.cumsum(sizes)], scored.position
     model = ObservationModel(design.spec.model.solver())
     sets = coefs if coefs.ndim == 3 else coefs[None]

@@ -58,15 +58,8 @@ def read_formula(text: str) -> Syntax:
     }
     if constant := [name for name, expression in expressions.items() if not expression.columns]:
         raise DdmxError(f"In {text!r}, {constant[0]} uses no column. Remove that term.")
-    lookups = [
-        Term(
-            [
-                Factor(f.expr, eval_method="lookup") if f.expr in expressions else f
-                for f in t.factors
-            ]
-        )
-        for t in parsed
-    ]
+    named = {text: Factor(text, eval_method="lookup") for text in expressions}
+    lookups = [Term([named.get(f.expr, f) for f in term.factors]) for term in parsed]
     terms = [tuple(f.expr for f in term.factors if f.expr in expressions) for term in parsed]
     return Syntax(terms, expressions, formulaic.SimpleFormula(lookups))
 
@@ -90,9 +83,8 @@ class Formula:
                 listed = [level for level in value.levels or seen if level in seen]
                 unlisted = [level for level in seen if level not in set(listed)] * (not strict)
                 formula.levels[name] = listed + unlisted
-        widths = (
-            prod(len(formula.levels.get(n, "ab")) - 1 for n in t) for t in formula.syntax.terms
-        )
+        terms = formula.syntax.terms
+        widths = (prod(len(formula.levels.get(n, "ab")) - 1 for n in t) for t in terms)
         check_limit("coefficients per subject", sum(widths), f"Simplify the formula {text!r}.")
         return cls(text, formula.levels, _plain(formula.transforms))
 
@@ -138,12 +130,8 @@ class Formula:
 
         first = next(iter(variables.values()))
         size = len(first.data if isinstance(first, Categories) else columns_of(first))
-        context = {
-            name: C(pd.Series(value.data), value.contrasts)
-            if isinstance(value, Categories)
-            else value
-            for name, value in variables.items()
-        }
+        factors = {n: v for n, v in variables.items() if isinstance(v, Categories)}
+        context = variables | {n: C(pd.Series(v.data), v.contrasts) for n, v in factors.items()}
         rows, options = pd.DataFrame(index=range(size)), {"output": "numpy", "na_action": "ignore"}
         try:
             built = model_matrix(self.syntax.lookups, rows, context=context, **options)

@@ -92,7 +92,6 @@ def combine(fits: Iterable[xr.DataTree]) -> xr.DataTree:
             if name in fitted:
                 raise DdmxError(f"Two of the fits have a model called {name!r}. Rename one.")
             variables = {str(key): root.variables[key].values[row] for key in root.data_vars}
-            fitted[name] = Estimates(
-                conditions_of(one), variables, detail(one, name).copy(inherit=False)
-            )
+            node = detail(one, name).copy(inherit=False)
+            fitted[name] = Estimates(conditions_of(one), variables, node)
     return gather(trials_of(trees[0]), fitted, trees[0].attrs["provenance"])

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.data.levels import as_factor, levels_of
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.inference.formulas.formula import read_formula
 from ddmx.names import SAMPLER_COLUMNS
 
@@ -101,8 +101,7 @@ def estimates_table(fits: xr.DataTree, model: str | None, parameter: str) -> pd.
     """Return a parameter by subject and by the columns it depends on, NaN where unconverged."""
     name = model_name(fits, model)
     varies = settings_of(fits, name)["varies_with"]
-    if parameter not in varies:
-        raise unknown(f"parameter of {name}", parameter, varies)
+    require_known(f"parameter of {name}", [parameter], varies)
     row, conditions = model_names(fits).index(name), conditions_of(fits)[varies[parameter]]
     first = ~conditions.duplicated().to_numpy() if varies[parameter] else [0]
     root = root_of(fits)

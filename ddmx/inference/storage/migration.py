@@ -30,11 +30,10 @@ def from_version_1(tree: xr.DataTree) -> None:
             settings = json.loads(node.attrs["settings"])
             node.attrs["encoding"] = json.dumps(_encoding(node, settings, trials_of(fits)))
             own = node.to_dataset(inherit=False)
-            window = (
-                xr.full_like(node["subject"].variable.to_base_variable(), 0, float)
-                + settings["outlier_window"]
+            window = xr.full_like(node["subject"].variable.to_base_variable(), 0, float)
+            node.dataset = own.assign(
+                solution=own["coef"], outlier_window=window + settings["outlier_window"]
             )
-            node.dataset = own.assign(solution=own["coef"], outlier_window=window)
         mark_pooled(fits)
     for node in tree.subtree:
         if "format_version" in node.attrs:
@@ -66,10 +65,8 @@ def _encoding(node: xr.DataTree, settings: dict[str, Any], trials: xr.Dataset) -
         formula = basis = None
         per_condition = "posterior" not in node.children
         if read_formula(text).columns:
-            per_condition, formula = (
-                names[0].startswith(f"{name}["),
-                Formula.learn(text, frame, False),
-            )
+            per_condition = names[0].startswith(f"{name}[")
+            formula = Formula.learn(text, frame, False)
             basis = _basis(formula, frame, name, names, settings["discrete"]).tolist()
         kind = str(table["link"].values[own][0])
         recipes[name] = {

@@ -14,7 +14,7 @@ from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.all_subjects import in_chunks, search_all
 from ddmx.inference.estimators.search.local import ROUGH, Search
 from ddmx.inference.estimators.search.quasi_newton import Climb, definite
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.parallel import Workers
 
 
@@ -77,8 +77,8 @@ class Approximation:
 
     def update_group(self) -> None:
         """Move the group level to its marginal optimum, with subjects integrated out."""
-        group, own, anchor = self.group, self.group.own, self.modes.x[0].copy()
-        reach = 0.5 * self.search.width[group.shared]
+        group, own, shared = self.group, self.group.own, self.group.shared
+        anchor, reach = self.modes.x[0, shared], 0.5 * self.search.width[shared]
         for _ in range(25):
             variance = self.conditional()[1]
             gain = self.curvature[:, :, own] @ variance
@@ -93,10 +93,7 @@ class Approximation:
             root = np.sqrt(count**2 + 4 * squares / group.spread_scale**2)
             self.spread = np.sqrt(2 * squares / (count + root))
         # The quadratic is not to be trusted far from where it was measured.
-        shared = anchor[group.shared]
-        self.location[group.shared] = self.location[group.shared].clip(
-            shared - reach, shared + reach
-        )
+        self.location[shared] = self.location[shared].clip(anchor - reach, anchor + reach)
 
     @property
     def precision(self) -> Floats:
@@ -123,7 +120,7 @@ class Approximation:
         if globally:
             self.modes = search_all(search, workers, x, subjects, free)
         else:
-            self.modes = in_chunks(search, workers, len(x), nearby)
+            self.modes = in_chunks(search, workers, nearby, subjects)
         if (hopeless := ~np.isfinite(self.modes.value)).any():
             raise DdmxError(
                 f"No parameter values can produce the trials of subject "

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,13 @@ from ddmx.inference.estimators.hierarchical.recentring import recentre
 from ddmx.inference.estimators.hierarchical.summary import summarise
 from ddmx.inference.estimators.hierarchical.transport import build_transport
 from ddmx.inference.estimators.reported import report
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results.gathering import Estimates
 from ddmx.limits import check_limit
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import COARSE, DEFAULT, FINE
 
-_OPTIONS = {
-    name: partial(check_count, least=1 if name == "chains" else 10)
-    for name in ("chains", "draws", "tune")
-}
+_LEAST = {"chains": 1, "draws": 10, "tune": 10}
 _GRID_ERROR = 0.1
 """A judgement of the error that a subject's log-likelihood may have from the solver's grid."""
 # So short a tuning can end on tiny steps, so the length of a path is capped.
@@ -39,7 +37,7 @@ _PILOT = Settings(chains=2, draws=100, tune=80, target_accept=0.8, maxdepth=5)
 
 class Hierarchical(Estimator):
     name = "hierarchical"
-    options = _OPTIONS
+    options = MappingProxyType({k: partial(check_count, least=n) for k, n in _LEAST.items()})
     sampled = True
     criteria = ("dic", "waic", "loo")
     seconds_per_trial = 3e-4
@@ -55,9 +53,8 @@ class Hierarchical(Estimator):
         space = Space(design, sampled=True)
         likelihood = Likelihood.of_trials(space)
         settings = _settings(space, likelihood.solver.exact, **options)
-        posterior, sampled, settings, too_coarse = _sample(
-            likelihood, settings, not options.get("draws"), seed, workers
-        )
+        run = _sample(likelihood, settings, not options.get("draws"), seed, workers)
+        posterior, sampled, settings, too_coarse = run
         failure = posterior.diagnostics.failure
         if too_coarse:
             failure = "the solver cannot resolve the posterior draws; narrow the bounds"
@@ -109,10 +106,8 @@ def _sample(
     fit = approximate(likelihood, seed, quiet)
     modes = find_modes(fit, quiet)
     levels = (likelihood.at(level) for level in (COARSE, DEFAULT))
-    sampled = next(
-        (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3),
-        likelihood.at(FINE),
-    )
+    enough = (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3)
+    sampled = next(enough, likelihood.at(FINE))
 
     def run(level: Likelihood, how: Settings) -> Posterior:
         return sample_posterior(level, fit.group, build_transport(fit, modes), how, seed, workers)
@@ -121,7 +116,7 @@ def _sample(
         coarse = likelihood.at(COARSE)
         fit, modes = recentre(fit, modes, run(coarse, _PILOT), coarse, quiet)
     posterior = run(sampled, settings)
-    too_coarse = not _resolves(sampled, posterior)
+    too_coarse = not _grid_error(sampled, np.concatenate(posterior.coefs[:, -2:])) < _GRID_ERROR
     if longer := may_lengthen and bool(posterior.diagnostics.failure):
         accept = 1 - (1 - settings.target_accept) / 3
         settings = Settings(settings.chains, 2 * settings.draws, 2 * settings.tune, accept)
@@ -129,7 +124,7 @@ def _sample(
         fit, modes = recentre(fit, modes, posterior, sampled, quiet)
         sampled = sampled.at(sampled.level + too_coarse)
         posterior = run(sampled, settings)
-        too_coarse = not _resolves(sampled, posterior)
+        too_coarse = not _grid_error(sampled, np.concatenate(posterior.coefs[:, -2:])) < _GRID_ERROR
     return posterior, sampled, settings, too_coarse
 
 
@@ -153,12 +148,6 @@ def _settings(
     size = 8 * total * len(design.subjects) * len(design.names)
     check_limit("bytes in one array", size, "Ask for fewer draws, or fit fewer subjects at a time.")
     return settings
-
-
-def _resolves(likelihood: Likelihood, posterior: Posterior) -> bool:
-    """Check the solver's grid on the last draws of each chain."""
-    last = posterior.coefs[:, -2:]
-    return _grid_error(likelihood, last.reshape(-1, *last.shape[2:])) < _GRID_ERROR
 
 
 def _grid_error(likelihood: Likelihood, draws: Floats) -> float:

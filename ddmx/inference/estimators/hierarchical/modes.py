@@ -68,10 +68,8 @@ def _other_optima(fit: Approximation, workers: Workers, k: int) -> tuple[Ints, C
     """Climb from the peaks of each subject's profile along coefficient ``k``."""
     search, count = fit.search, len(fit.modes.x)
     points = 48 if search.cheap else 16
-    subject, x = (
-        np.repeat(np.arange(count), points),
-        moved(search, fit.modes.x, np.arange(count), k, points),
-    )
+    subject = np.repeat(np.arange(count), points)
+    x = moved(search, fit.modes.x, np.arange(count), k, points)
     free = np.tile(fit.precision > 0, (len(x), 1))
     held, stiffness = free & (np.arange(x.shape[1]) != k), fit.stiffness
 
@@ -79,7 +77,7 @@ def _other_optima(fit: Approximation, workers: Workers, k: int) -> tuple[Ints, C
         rows = np.flatnonzero(np.isin(subject, subjects))
         return search.climb(x[rows], subject[rows], held[rows], ROUGH, stiffness[subject[rows]])
 
-    ends = in_chunks(search, workers, count, profile)
+    ends = in_chunks(search, workers, profile, np.arange(count))
     promising = ends.value > fit.modes.value[subject] + 2 * _least_log_mass(fit)
     rows = np.flatnonzero(peaks(ends.value.reshape(count, points)).ravel() & promising)
     start = ends.take(rows)

@@ -8,16 +8,10 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.design.layout import Layout
-from ddmx.inference.estimators.hierarchical import nuts
+from ddmx.inference.estimators.hierarchical import nuts, transport
 from ddmx.inference.estimators.hierarchical.approximation import Group
 from ddmx.inference.estimators.hierarchical.diagnostics import Diagnostics, rhat_and_ess
-from ddmx.inference.estimators.hierarchical.transport import (
-    Transport,
-    backward,
-    forward,
-    forward_all,
-)
-from ddmx.inference.likelihood.trials import Likelihood, planned_loglik
+from ddmx.inference.likelihood import Likelihood, planned_loglik
 from ddmx.parallel import Workers
 from ddmx.solvers.compiled.decorators import kernel
 
@@ -36,30 +30,30 @@ class Posterior:
 
 @kernel
 def _planned_density(
-    transport: Transport, layout: Layout, plan: Any, x: Floats
+    mapping: transport.Transport, layout: Layout, plan: Any, x: Floats
 ) -> tuple[float, Floats]:
-    at = forward(transport, x)
-    loglik, slope = planned_loglik(layout, plan, at.coefs, transport.subject)
-    return backward(transport, x, at, loglik, slope)
+    at = transport.forward(mapping, x)
+    loglik, slope = planned_loglik(layout, plan, at.coefs, mapping.subject)
+    return transport.backward(mapping, x, at, loglik, slope)
 
 
-def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensity:
+def log_posterior(likelihood: Likelihood, mapping: transport.Transport) -> nuts.LogDensity:
     """Return the log density in the sampler's space, less the likelihood's constant offset."""
-    offset = likelihood.offset[transport.subject]
+    offset = likelihood.offset[mapping.subject]
 
     def log_density(x: Floats) -> tuple[float, Floats]:
-        at = forward(transport, x)
+        at = transport.forward(mapping, x)
         if not np.isfinite(at.coefs).all():
             return -np.inf, np.zeros_like(x)
-        loglik, slope = likelihood(at.coefs, transport.subject)
-        return backward(transport, x, at, loglik - offset, slope)
+        loglik, slope = likelihood(at.coefs, mapping.subject)
+        return transport.backward(mapping, x, at, loglik - offset, slope)
 
     if likelihood.plan is None:
         return log_density
 
     def compiled(x: Floats) -> tuple[float, Floats]:
         # One compiled call holds no GIL, so that chains run side by side.
-        result = _planned_density(transport, likelihood.layout, likelihood.plan, x)
+        result = _planned_density(mapping, likelihood.layout, likelihood.plan, x)
         return log_density(x) if math.isnan(result[0]) else result
 
     return compiled
@@ -68,17 +62,19 @@ def log_posterior(likelihood: Likelihood, transport: Transport) -> nuts.LogDensi
 def sample_posterior(
     likelihood: Likelihood,
     group: Group,
-    transport: Transport,
+    mapping: transport.Transport,
     settings: nuts.Settings,
     seed: int,
     workers: Workers,
 ) -> Posterior:
     """Run the chains, and map their draws back to the model's space."""
-    log_density = log_posterior(likelihood, transport)
-    log_density(np.zeros(transport.size))  # compile here, and let a plug-in's error surface whole
-    x, statistics = nuts.sample(log_density, transport.size, settings, seed, workers)
-    coefs, location, spread, log_own, log_group = forward_all(transport, x.reshape(-1, x.shape[2]))
-    coefs, unexplained = _choose_modes(likelihood, transport.subject, coefs, log_own, seed)
+    log_density = log_posterior(likelihood, mapping)
+    log_density(np.zeros(mapping.size))  # compile here, and let a plug-in's error surface whole
+    x, statistics = nuts.sample(log_density, mapping.size, settings, seed, workers)
+    coefs, location, spread, log_own, log_group = transport.forward_all(
+        mapping, x.reshape(-1, x.shape[2])
+    )
+    coefs, unexplained = _choose_modes(likelihood, mapping.subject, coefs, log_own, seed)
     loglik = statistics["lp"].ravel() - log_group - unexplained + likelihood.offset.sum()
     coefs, location, spread, loglik = (
         draws.reshape(*x.shape[:2], *draws.shape[1:]) for draws in (coefs, location, spread, loglik)

@@ -11,10 +11,11 @@ import numpy as np
 from ddmx.inference.estimators.hierarchical.approximation import Approximation
 from ddmx.inference.estimators.hierarchical.modes import Modes
 from ddmx.inference.estimators.hierarchical.posterior import Posterior
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.parallel import Workers
 
 _DRAWS = 200
+"""A judgement of the fewest draws that give a usable regression, if also 10 a coefficient."""
 
 
 def recentre(
@@ -31,10 +32,8 @@ def recentre(
 
     def regress(subject: int) -> None:
         x, row = coefs[:, subject], np.searchsorted(modes.subject, subject)
-        slope, root = (
-            likelihood(x, np.full(len(x), subject))[1],
-            np.linalg.cholesky(np.cov(x.T, bias=True).reshape(size, size)),
-        )
+        slope = likelihood(x, np.full(len(x), subject))[1]
+        root = np.linalg.cholesky(np.cov(x.T, bias=True).reshape(size, size))
         inverse = np.linalg.inv(root)
         white = inverse @ (x.mean(axis=0) - x).T @ slope @ root / len(x)
         if np.isfinite(white).all():

@@ -50,10 +50,8 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
             typical_draws = group[p][:, example].reshape(*shape[:2], -1)
             variables[name] = (*_SAMPLE, "subject", *dims), draws[name][..., pick]
             variables[f"{name}_group"] = (*_SAMPLE, *dims), typical_draws[..., pick]
-        present, pressed = (
-            by_condition.present(name, pooled=True),
-            np.zeros(by_condition.shape, dtype=bool),
-        )
+        present = by_condition.present(name, pooled=True)
+        pressed = np.zeros_like(present)
         for suffix, values in zip(("", "_se", "_lower", "_upper"), summary, strict=True):
             estimates[name + suffix] = np.where(present, values, np.nan).astype(float)
         if name in space.terms:
@@ -74,10 +72,8 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
     }
     if (sloped := _have_a_slope_between_subjects(space)).any():
         to_between = space.across([term.basis.to_between for term in space.terms.values()])
-        variables["coef_between"] = (
-            (*_SAMPLE, "covariate_term"),
-            posterior.location @ to_between[sloped].T,
-        )
+        between = posterior.location @ to_between[sloped].T
+        variables["coef_between"] = (*_SAMPLE, "covariate_term"), between
         coords["covariate_term"] = np.array(design.names)[sloped]
     statistics = posterior.statistics | {"loglik": posterior.loglik}
     sample = {name: coords[name] for name in _SAMPLE}
@@ -118,10 +114,8 @@ def _have_a_slope_between_subjects(space: Space) -> np.ndarray:
     """Mark the coefficients that multiply a covariate whose subjects' means have an effect."""
     marks = []
     for term in space.terms.values():
-        moved = np.abs(term.basis.to_between).sum(axis=1) > 1e-7 * np.abs(term.basis.to_group).sum(
-            1
-        )
-        marks.append(moved & ~term.makes_up[:, term.basis.is_mean].any(axis=1))
+        between, overall = np.abs([term.basis.to_between, term.basis.to_group]).sum(axis=2)
+        marks.append((between > 1e-7 * overall) & ~term.makes_up[:, term.basis.is_mean].any(axis=1))
     return space.join(marks)
 
 
@@ -141,8 +135,6 @@ def _coefficients(space: Space, posterior: Posterior, coefs: Floats) -> xr.Datas
         made_of = space.makes_up
         table[f"coef_{name}"] = ("subject", "coefficient"), worst(by_subject, made_of, pick)
         table[f"group_mean_{name}"] = "coefficient", worst(checks.location[row], made_of, pick)
-        table[f"group_sd_{name}"] = (
-            "varying",
-            worst(checks.spread[row], made_of[varying][:, own], pick),
-        )
+        spreads = worst(checks.spread[row], made_of[varying][:, own], pick)
+        table[f"group_sd_{name}"] = "varying", spreads
     return table

@@ -2,28 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
+from ddmx.inference.estimators.search import quasi_newton
 from ddmx.inference.estimators.search.local import Search
 from ddmx.inference.estimators.search.many_starts import best_optimum
-from ddmx.inference.estimators.search.quasi_newton import (
-    Climb,
-    climb,
-    definite,
-    movable,
-    newton_step,
-    restrict,
-)
+from ddmx.inference.estimators.search.quasi_newton import Climb, definite, restrict
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE, FINEST
 
 SETTLED = 0.02
-"""A fit has converged when less than this much log-likelihood is left to gain."""
-_GRID_ERROR = 0.02
+"""A fit has converged when less than this much log-likelihood is left to gain, which is a fifth of
+a standard error. A finer grid may change it by as much."""
 _FLAT = 1e-6
+"""The least curvature, so that a flat direction gets a huge error and not an infinite one."""
 
 
 @dataclass
@@ -39,19 +35,28 @@ class Optima:
     resolved: Bools
 
 
-def in_chunks(search: Search, workers: Workers, count: int, run: Callable[[Ints], Climb]) -> Climb:
-    """Run a search on ``count`` subjects, a few at a time."""
-    most = 256 if search.cheap else 8 if search.likelihood.solver.exact else 24
+def in_chunks(search: Search, workers: Workers, run: Callable[..., Any], *rows: Any) -> Any:
+    """Return ``run(*rows)``, an array or a `Climb`, computed for a few subjects at a time.
+
+    A chunk is as large as hides Python's overhead, but leaves costly work for every thread.
+    """
+    most, count = (
+        256 if search.cheap else 8 if search.likelihood.solver.exact else 24,
+        len(rows[-1]),
+    )
     chunks = max(-(-count // most), 1 if search.cheap else min(count, workers.threads))
-    parts = workers.map(run, np.array_split(np.arange(count), chunks))
-    return Climb(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+    split = np.array_split(np.arange(count), chunks)
+    parts = workers.map(
+        lambda i: run(*(a.take(i) if isinstance(a, Climb) else a[i] for a in rows)), split
+    )
+    if isinstance(parts[0], Climb):
+        return Climb(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
 def search_all(search: Search, workers: Workers, x: Floats, subjects: Ints, free: Bools) -> Climb:
     """Return each subject's global optimum."""
-    return in_chunks(
-        search, workers, len(x), lambda i: best_optimum(search, x[i], subjects[i], free[i])
-    )
+    return in_chunks(search, workers, partial(best_optimum, search), x, subjects, free)
 
 
 def find_optima(search: Search, workers: Workers, subjects: Ints) -> Optima:
@@ -97,9 +102,7 @@ def _climb_shared(search: Search, workers: Workers, at: Climb, subjects: Ints) -
     def profile(point: Floats, _: Ints) -> tuple[Floats, Floats]:
         start = best[0]._replace(x=best[0].x.copy())
         start.x[:, shared] = point[0]
-        ends = in_chunks(
-            search, workers, len(own), lambda i: search.polish(start.take(i), subjects[i], own[i])
-        )
+        ends = in_chunks(search, workers, search.polish, start, subjects, own)
         total = ends.value[counted].sum()
         if total >= best[0].value[counted].sum():
             best[0] = ends
@@ -109,7 +112,7 @@ def _climb_shared(search: Search, workers: Workers, at: Climb, subjects: Ints) -
     measured = definite(search.curvature(at.x[counted], subjects[counted]), search.width, 1.0)
     guess = definite(_eliminate(search, measured, own[counted], shared)[2], width, 1.0)
     limits = search.box[0, shared], search.box[1, shared]
-    climb(profile, at.x[:1, shared], limits, width, guess, 1e-5, most_steps=60)
+    quasi_newton.climb(profile, at.x[:1, shared], limits, width, guess, 1e-5, most_steps=60)
     return best[0]
 
 
@@ -139,7 +142,7 @@ def _refine(search: Search, at: Climb, subjects: Ints, own: Bools) -> tuple[Clim
             break
         finer = search.using(search.likelihood.at(level))
         value = finer.evaluate(at.x[rows], subjects[rows], gradient=False)[0]
-        rows = rows[~(np.abs(value - at.value[rows]) < _GRID_ERROR)]
+        rows = rows[~(np.abs(value - at.value[rows]) < SETTLED)]
         if level == FINE and rows.size:
             at.put(rows, finer.polish(at.take(rows), subjects[rows], own[rows]))
     resolved[rows] = False
@@ -159,20 +162,16 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
             start = at.take(rows)._replace(curvature=definite(curvature[rows], search.width, 1.0))
             free = own[rows] & (smooth | (attempt == 2))
             at.put(rows, search.polish(start, subjects[rows], free))
-        curvature[rows] = in_chunks(
-            search,
-            Workers(workers.threads),
-            len(rows),
-            lambda i, rows=rows: at.take(rows[i])._replace(  # type: ignore[misc]
-                curvature=search.curvature(at.x[rows[i]], subjects[rows[i]])
-            ),
-        ).curvature
-        x, free = at.x[rows], (own & smooth & movable(at.x, at.gradient, *search.box))[rows]
+        quiet = Workers(workers.threads)
+        curvature[rows] = in_chunks(search, quiet, search.curvature, at.x[rows], subjects[rows])
+        x, free = (
+            at.x[rows],
+            (own & smooth & quasi_newton.movable(at.x, at.gradient, *search.box))[rows],
+        )
         stiff = definite(restrict(curvature[rows], free), search.width, 1.0)
         low, high = (np.where(free, limit, x) for limit in search.box)
-        left[rows] = newton_step(at.take(rows)._replace(curvature=stiff), low, high, search.width)[
-            1
-        ]
+        here = at.take(rows)._replace(curvature=stiff)
+        left[rows] = quasi_newton.newton_step(here, low, high, search.width)[1]
         rows = rows[left[rows] > (SETTLED / 1000 if search.cheap else SETTLED / 2)]
 
     x = np.where(even, np.abs(at.x), at.x)
@@ -185,10 +184,8 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
     if (moving := shared & smooth & ~at_limit.any(axis=0)).any():
         profile = _eliminate(search, curvature, own & ~at_limit, moving)[2]
         slope = (at.gradient * flipped)[:, moving].sum(axis=0)
-        settled &= (
-            slope @ np.linalg.solve(definite(profile, search.width[moving], 1.0), slope)
-            < 2 * SETTLED
-        )
+        gain = slope @ np.linalg.solve(definite(profile, search.width[moving], 1.0), slope) / 2
+        settled &= gain < SETTLED
     return Optima(subjects, x, at.value, curvature, at_limit, settled, resolved)
 
 

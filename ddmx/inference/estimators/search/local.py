@@ -10,7 +10,7 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.search.quasi_newton import Climb, Objective, climb, measure_curvature
 from ddmx.inference.formulas.links import SQUARE
-from ddmx.inference.likelihood.trials import Likelihood
+from ddmx.inference.likelihood import Likelihood
 from ddmx.models.parameter import REAL
 
 ROUGH, TIGHT = 1e-2, 1e-7
@@ -91,9 +91,8 @@ class Search:
         if self.has_spikes and (held := free & self.on_spike(x)).any():
             link, room = self.design.terms["t0"].link, 0.95 * self.design.scored.rules.resolution
             limits[0][held] = x[held]
-            limits[1][held] = np.minimum(
-                limits[1][held], link.coefficient(link.value(x[held]) + room)
-            )
+            latest = link.coefficient(link.value(x[held]) + room)
+            limits[1][held] = np.minimum(limits[1][held], latest)
         objective = self.objective(subjects)
         return climb(objective, x, limits, self.width, curvature, tolerance, hopeless)
 
@@ -110,9 +109,8 @@ class Search:
         at = self.climb(at.x, subjects, free, tolerance, at.curvature)
         if self.has_spikes and not self.always_spikes:
             # Unless the starts reach a bound there is no spike, and t0 may be better earlier.
-            earlier = self.climb(
-                at.x - 1e-8 * (self.on_spike(at.x) & free), subjects, free, tolerance, at.curvature
-            )
+            before = at.x - 1e-8 * (self.on_spike(at.x) & free)
+            earlier = self.climb(before, subjects, free, tolerance, at.curvature)
             at.put(earlier.value > at.value, earlier.take(earlier.value > at.value))
         return at
 

@@ -13,6 +13,7 @@ from ddmx.inference.estimators.search.quasi_newton import Climb
 from ddmx.inference.estimators.search.t0_moves import hop_over_spikes, hop_over_valleys
 from ddmx.solvers.contract import COARSE
 
+# Judgements: starts in each family, and the values of t0 for each, as shares of a fast RT.
 _CANDIDATES = 16
 _T0_SHARES = np.array([0.55, 0.72, 0.86, 0.97])
 

@@ -15,8 +15,8 @@ from ddmx.arrays import Bools, Floats, Ints
 Objective = Callable[[Floats, Ints], tuple[Floats, Floats]]
 """Takes points and the indices of their problems; returns values and gradients."""
 
-_LONGEST_STEP = 0.5  # in units of ``width``
-_ARMIJO = 1e-4
+_LONGEST_STEP = 0.5  # in units of ``width``; a judgement
+_ARMIJO = 1e-4  # the textbook value (Nocedal and Wright)
 
 
 class Climb(NamedTuple):
@@ -107,10 +107,8 @@ def climb(
     """
     low, high = (np.broadcast_to(limit, x.shape) for limit in limits)
     x = np.clip(x, low, high)
-    shape = (*x.shape, x.shape[1])
-    at = Climb(
-        x, *_evaluate(objective, x, np.arange(len(x))), np.broadcast_to(curvature, shape).copy()
-    )
+    curvature = np.broadcast_to(curvature, (*x.shape, x.shape[1])).copy()
+    at = Climb(x, *_evaluate(objective, x, np.arange(len(x))), curvature)
     step, gain = newton_step(at, low, high, width)
     rows = np.flatnonzero((gain > tolerance) & np.isfinite(at.value))
     for _ in range(most_steps):

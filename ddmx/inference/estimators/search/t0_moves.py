@@ -6,11 +6,13 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.estimators.search.local import ROUGH, Search, peaks, top
 from ddmx.inference.estimators.search.quasi_newton import Climb, movable, restrict
 
-_SPIKES, _PLACES = 36, 12
-_GAP = 0.005
-_SHIFTS = np.array([0, -0.045, -0.03, -0.015, 0.015, 0.03])
-_RIDGE = 6.0
-_BEAM, _TRIED = 24, 3
+# Judgements that trade effort against missed optima; tests/experiments/test_hoxha2022.py checks that
+# they reach the best known fits.
+_SPIKES, _PLACES = 36, 12  # values of t0 to try, with spikes and without
+_GAP = 0.005  # seconds between those that lie between spikes
+_SHIFTS = np.array([0, -0.045, -0.03, -0.015, 0.015, 0.03])  # seconds along the ridge
+_RIDGE = 6.0  # the log-likelihood below the best at which a start is dropped
+_BEAM, _TRIED = 24, 3  # combinations of spikes that are kept, and climbed from
 
 
 def moved(search: Search, x: Floats, subjects: Ints, k: int, count: int) -> Floats:
@@ -90,10 +92,8 @@ def hop_over_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) -> C
     # Where the starts may keep clear of the bounds, the blur's bias in t0 can be climbed away.
     moving = free & (not search.always_spikes)
     at = ridge._replace(value=np.full(len(owner), -np.inf))
-    at.put(
-        rows,
-        search.climb(ridge.x[rows], subjects[rows], moving[rows], ROUGH, ridge.curvature[rows]),
-    )
+    ends = search.climb(ridge.x[rows], subjects[rows], moving[rows], ROUGH, ridge.curvature[rows])
+    at.put(rows, ends)
     for _ in range(8):
         if not rows.size:
             break
@@ -118,13 +118,11 @@ def _promising_spikes(search: Search, at: Climb, subjects: Ints, free: Bools) ->
     active = free & ~search.is_t0 & movable(at.x, at.gradient, *search.box)
     inverse = np.linalg.inv(restrict(at.curvature, active)) * active[:, None] * active[:, :, None]
     base = np.c_[at.value, at.gradient, at.x][:, None]
-    beam = base
+    beam, owner = base, np.repeat(np.arange(count), _SPIKES)
     for k in np.flatnonzero(search.is_t0).tolist():
         points = moved(search, at.x, subjects, k, _SPIKES)
-        points = np.where(
-            np.repeat(free, _SPIKES, axis=0), points, np.repeat(at.x, _SPIKES, axis=0)
-        )
-        options = np.c_[(*search.evaluate(points, np.repeat(subjects, _SPIKES)), points)]
+        points = np.where(free[owner], points, at.x[owner])
+        options = np.c_[(*search.evaluate(points, subjects[owner]), points)]
         options = options.reshape(count, _SPIKES, -1)
         options[:, 1:, 0][np.diff(options[..., 1 + size + k]) == 0] = -np.inf
         sums = (beam[:, :, None] + (options - base)[:, None]).reshape(count, -1, 1 + 2 * size)

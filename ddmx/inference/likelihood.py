@@ -36,10 +36,8 @@ def planned_loglik(
         cells = Cells(layout.begin[c0:c1], layout.end[c0:c1])
         expand_one(layout, coefs[problem], subject, values, slopes, 0)
         score_cells(plan, values, cells, c0, (loglik, gradient), work)
-        totals[problem] = add_up(loglik[: c1 - c0])
-        totals[problem] -= collapse_one(
-            layout, subject, (values, slopes), gradient, 0, out[problem]
-        )
+        penalty = collapse_one(layout, subject, (values, slopes), gradient, 0, out[problem])
+        totals[problem] = add_up(loglik[: c1 - c0]) - penalty
     return totals, out
 
 
@@ -62,19 +60,15 @@ class Likelihood:
         order: Ints | None = None,
     ) -> None:
         self.design, self.example, self.observations = design, example, observations
-        self.layout = layout = design.layout(example, np.r_[0, end[:-1]], end)
+        cells = Cells(np.r_[0, end[:-1]], end)
+        self.layout = layout = design.layout(example)._replace(begin=cells.begin, end=end)
         self.offset, self.order, self.truncated = offset, order, design.scored.truncated
-        self.cutoffs = design.scored.cutoffs(
-            example, np.add.reduceat(observations.weight, layout.begin)
-        )
+        counts = np.add.reduceat(observations.weight, cells.begin)
+        self.cutoffs = design.scored.cutoffs(example, counts)
         self.level, self.model = DEFAULT, ObservationModel(design.spec.model.solver(DEFAULT))
-        self.wanted, cells = np.diff(layout.first) > 0, Cells(layout.begin, layout.end)
+        self.wanted = np.diff(layout.first) > 0
         zero = np.array([role == 0 for role in design.spec.roles.values()])
-        self.plan = (
-            None
-            if order is None
-            else self.model.route.plan(observations, cells, self.cutoffs, zero)
-        )
+        self.plan = self.model.route.plan(observations, cells, self.cutoffs, zero)
 
     @classmethod
     def of_trials(cls, design: Design) -> "Likelihood":
@@ -118,9 +112,8 @@ class Likelihood:
     def restricted(self, begin: int, end: int) -> "Likelihood":
         """Return the likelihood of a range of observations, as that of a lone subject."""
         part, layout = copy(self), self.layout
-        cells = slice(
-            np.searchsorted(layout.end, begin, "right"), np.searchsorted(layout.begin, end)
-        )
+        first = np.searchsorted(layout.end, begin, "right")
+        cells = slice(first, np.searchsorted(layout.begin, end))
         part.cutoffs, part.plan = self.cutoffs.take(cells), None
         part.layout = layout._replace(
             matrix=np.ascontiguousarray(layout.matrix[:, cells]),

@@ -1,1 +1,0 @@
-"""The likelihood of coefficients, for single trials or for bins of them."""
