@@ -14,8 +14,8 @@ _ESTIMATORS = {one.name: one for one in _BUILT_IN}
 
 
 def register_estimator(estimator: Estimator) -> None:
-    """Make an estimator available to `ddmx.fit`, in this process, under its name."""
-    if estimator.name in _ESTIMATORS:
+    """Make an estimator available to `ddmx.fit`, in this process, or replace its earlier self."""
+    if type(_ESTIMATORS.get(estimator.name, estimator)).__name__ != type(estimator).__name__:
         raise DdmxError(f"The method name {estimator.name!r} is taken. Choose another.")
     _ESTIMATORS[estimator.name] = estimator
 

@@ -6,8 +6,8 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.inference.estimators.search.local import ROUGH, Search, peaks, top
 from ddmx.inference.estimators.search.quasi_newton import Climb, movable, restrict
 
-# Judgements that trade effort against missed optima; tests/experiments/test_hoxha2022.py checks that
-# they reach the best known fits.
+# Judgements that trade effort against missed optima; tests/experiments/test_hoxha2022.py checks
+# that they reach the best known fits.
 _SPIKES, _PLACES = 36, 12  # values of t0 to try, with spikes and without
 _GAP = 0.005  # seconds between those that lie between spikes
 _SHIFTS = np.array([0, -0.045, -0.03, -0.015, 0.015, 0.03])  # seconds along the ridge
