@@ -16,10 +16,10 @@ from .statistics.bayes import combined_log_bayes_factor as combined_log_bayes_fa
 from .statistics.bayes import log_bayes_factor as log_bayes_factor
 from .statistics.components import pca as pca
 from .statistics.components import varimax as varimax
+from .statistics.correlations import compare_correlations as compare_correlations
 from .statistics.correlations import correlate as correlate
 from .statistics.correlations import correlation_interval as correlation_interval
 from .statistics.correlations import correlation_matrix as correlation_matrix
-from .statistics.dependent import compare_correlations as compare_correlations
-from .statistics.dependent import steiger as steiger
+from .statistics.correlations import steiger as steiger
 from .statistics.paired import keep_fits as keep_fits
 from .statistics.paired import paired_test as paired_test

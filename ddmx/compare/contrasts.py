@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.compare.estimates import warn_unconverged
-from ddmx.compare.statistics.posterior import summarise_draws
 from ddmx.data.columns import label, matches
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError, unknown
@@ -81,6 +80,16 @@ def group_contrast(
     warn_unconverged(converged, "do not rely on its group contrast")
     summary = summarise_draws(draws)
     return xr.Dataset({"draws": draws, **summary, "converged": bool(converged.all())})
+
+
+def summarise_draws(draws: Any) -> dict[str, Any]:
+    """Summarise draws on their first two axes, chain and draw, as `group_contrast` describes."""
+    draws, both = np.asarray(draws), (0, 1)
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=both)
+    above, below = (draws > 0).mean(both), (draws < 0).mean(both)
+    moments = {"mean": draws.mean(both), "sd": draws.std(both, ddof=1)}
+    tails = {"p_above": above, "p_below": below, "p_two_sided": 2 * np.minimum(above, below)}
+    return {**moments, "lower": lower, "upper": upper, **tails}
 
 
 def _pair(fits: xr.DataTree, column: str, levels: Sequence[Any] | None) -> list[Any]:

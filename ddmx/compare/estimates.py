@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.statistics.shrunken import POOLED_IN
+from ddmx.compare.statistics.samples import POOLED_IN
 from ddmx.errors import DdmxError, FitWarning
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import get_estimator

@@ -3,6 +3,7 @@ from .bias import bias_summary as bias_summary
 from .bias import conditional_bias as conditional_bias
 from .comparisons import criteria_bars as criteria_bars
 from .comparisons import forest as forest
+from .comparisons import paired as paired
 from .comparisons import scatter as scatter
 from .comparisons import strip as strip
 from .dynamics import mean_drift as mean_drift
@@ -16,7 +17,6 @@ from .fit import quantile_probability as quantile_probability
 from .fit import rt_distributions as rt_distributions
 from .matrices import correlation_matrix as correlation_matrix
 from .matrices import loadings as loadings
-from .pairs import paired as paired
 from .posteriors import posterior as posterior
 from .posteriors import trace as trace
 from .recovery import confusion_matrix as confusion_matrix

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from ddmx import DdmxError, compare
+from ddmx.compare.contrasts import summarise_draws
 from ddmx.compare.recovery.studies import _accuracy
-from ddmx.compare.statistics.posterior import summarise_draws
 
 seeds = st.integers(0, 10**6)
 

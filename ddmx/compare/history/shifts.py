@@ -1,6 +1,7 @@
 """Test which parameter's history shift follows the subjects' tendency to repeat a choice."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -8,15 +9,14 @@ import xarray as xr
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.compare.contrasts import contrast
 from ddmx.compare.history.folds import FEWEST_IN_FOLD, UNUSED, deal_blocks, repetition_in_folds
-from ddmx.compare.history.spec import shifting, unpooled_spec
-from ddmx.compare.statistics.correlations import METHODS
+from ddmx.compare.statistics.correlations import METHODS, TESTS
 from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold_values
-from ddmx.compare.statistics.dependent import TESTS
-from ddmx.data import require_two_responses
+from ddmx.data import require_two_responses, to_frame
 from ddmx.errors import DdmxError, FitWarning, check_count, unknown
 from ddmx.inference.fitting import fit
+from ddmx.inference.nesting import without_columns
 from ddmx.inference.results.tree import model_name, root_of, settings_of, trials_of
-from ddmx.inference.spec import Spec
+from ddmx.inference.spec import Free, Spec
 from ddmx.parallel import Mapper, run_jobs
 
 FOLDS = 4
@@ -127,6 +127,35 @@ def prepare_folds(
         "Use more subjects or trials, or fewer `folds`.",
     )
     return fold, repeats, variance
+
+
+def shifting(spec: Spec, previous: str) -> list[str]:
+    """Return the parameters that depend on a column."""
+    return [name for name in spec.roles if previous in spec.columns_of(name)]
+
+
+def unpooled_spec(spec: Spec, previous: str, trials: xr.Dataset) -> Spec:
+    """Estimate every shift for each subject beside an intercept, without between-subject terms.
+
+    A shared or given shift would push the subjects' differences into the other shifts. Without an
+    intercept, a preference for one side would pass for a shift. A between-subject effect needs no
+    term, since each subject's own coefficients take it up.
+    """
+    counts = to_frame(trials, spec.columns).groupby("subject")[spec.columns].nunique()
+    between = {name for name in spec.columns if name != previous and counts[name].max() <= 1}
+    roles = {}
+    for name, role in spec.roles.items():
+        columns = spec.columns_of(name)
+        if previous in columns:
+            if not isinstance(role, Free):
+                role = Free("~ " + " * ".join(f"C(`{column}`)" for column in columns))
+            role = replace(role, formula=f"{role.formula} + 1", shared=False)
+        if isinstance(role, Free):
+            if not role.shared and between & set(columns):
+                role = replace(role, formula=without_columns(role.formula, between))
+            roles[name] = role
+    listed = [name for name in spec.conditions if name not in between]
+    return Spec.from_dict(spec.to_dict() | roles | {"conditions": [*listed, previous]})
 
 
 def _require_subjects(usable: Bools, condition: str, remedy: str) -> None:

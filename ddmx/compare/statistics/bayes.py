@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from ddmx.arrays import Floats
-from ddmx.compare.statistics.samples import check_correlations, check_size
+from ddmx.compare.statistics.correlations import check_correlations, check_size
 
 # With this many nodes, the logs agree with the reference table in the tests to 1e-12.
 _NODES = np.linspace(0, 1, 192)

@@ -14,8 +14,7 @@ from scipy.special import expit
 
 from ddmx.arrays import Floats
 from ddmx.compare.statistics.bayes import log_bayes_factor
-from ddmx.compare.statistics.correlations import correlation_interval
-from ddmx.compare.statistics.dependent import steiger
+from ddmx.compare.statistics.correlations import correlation_interval, steiger
 
 _NEARLY_ONE = 1 - 1e-12
 

@@ -1,14 +1,18 @@
-"""Line up samples that arrive as labelled arrays, Series or plain sequences."""
+"""Line up samples, whether labelled arrays, Series or sequences, and refuse unfit ones."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.statistics.shrunken import refuse_shrunken
 from ddmx.errors import DdmxError
+
+POOLED_IN = "pooled_in"
+"""The coordinate that identifies an estimate's hierarchical fit, and is empty for other methods.
+In the ``attrs`` of a table and of its columns, it maps each column's name to that value."""
 
 
 def aligned(samples: list[Any], dim: str) -> list[xr.DataArray]:
@@ -53,19 +57,6 @@ def _labelled(sample: Any, dim: str) -> xr.DataArray:
     return sample.drop_vars([name for name in extra if dim in sample[name].dims])
 
 
-def check_correlations(*correlations: Any) -> None:
-    """Refuse values outside [-1, 1]. NaN passes, and gives NaN."""
-    for r in correlations:
-        if np.any(np.abs(r) > 1):
-            raise DdmxError(f"A correlation must lie between -1 and 1; got {np.max(np.abs(r)):g}.")
-
-
-def check_size(n: Any, least: int) -> None:
-    """Refuse sample sizes below ``least``."""
-    if np.any(np.less(n, least)):
-        raise DdmxError(f"This test needs n of at least {least}; got {np.min(np.asarray(n)):g}.")
-
-
 def numeric_table(table: Any) -> pd.DataFrame:
     """Return a DataFrame, Dataset or dict of columns as a table of floats to correlate."""
     if isinstance(table, pd.DataFrame | Mapping):
@@ -76,3 +67,33 @@ def numeric_table(table: Any) -> pd.DataFrame:
     if text := [name for name, column in table.items() if column.dtype.kind not in "biuf"]:
         raise DdmxError(f"The columns {text} are not numbers. Leave them out.")
     return table.astype(float)
+
+
+def shrunken_error(first: Hashable, second: Hashable, hint: str = "") -> DdmxError:
+    """Return the refusal for two named estimates."""
+    return DdmxError(
+        f"{first} and {second} are estimates from one hierarchical fit. Shrinkage leaks each into "
+        "the other, so their correlation is biased and its test finds links that are not there. "
+        'Correlate unpooled estimates, fitted with method="mle". A population correlation needs a '
+        f"model with correlated subject effects, which ddmx does not have yet.{hint}"
+    )
+
+
+def refuse_shrunken(samples: Iterable[tuple[Hashable, Any]]) -> None:
+    """Raise if two of these named samples would be paired within one hierarchical fit."""
+    marks = [(name, mark) for name, sample in samples if (mark := _mark(sample)) is not None]
+    for (first, one), (second, other) in combinations(marks, 2):
+        if ((one == other) & (one != "")).any():
+            hint = (
+                " A Dataset labels all its variables alike: if one of the two is an outside "
+                "measure, pass it apart from the Dataset."
+            )
+            raise shrunken_error(first, second, hint)
+
+
+def _mark(sample: Any) -> xr.DataArray | None:
+    if isinstance(sample, pd.Series):
+        return xr.DataArray(sample.attrs.get(POOLED_IN, {}).get(sample.name, ""))
+    if isinstance(sample, xr.DataArray) and POOLED_IN in sample.coords:
+        return sample[POOLED_IN].reset_coords(drop=True)
+    return None

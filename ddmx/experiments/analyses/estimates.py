@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ddmx.compare.statistics.posterior import summarise_draws
+from ddmx.compare.contrasts import summarise_draws
 from ddmx.data.columns import label
 from ddmx.experiments.analyses.common.requirements import estimated, require_estimated
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis

@@ -10,7 +10,7 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import ddmx
-from ddmx.compare.statistics.shrunken import shrunken_error
+from ddmx.compare.statistics.samples import shrunken_error
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analyses.common.figures import Axes, grids, p_text
 from ddmx.experiments.analyses.common.results_table import FitsOrTable, ResultsTable, numbers

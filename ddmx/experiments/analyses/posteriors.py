@@ -9,7 +9,7 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.compare.statistics.posterior import summarise_draws
+from ddmx.compare.contrasts import summarise_draws
 from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
 from ddmx.experiments.analyses.common.requirements import (
     fits_that_shift,

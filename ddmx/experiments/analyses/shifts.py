@@ -11,8 +11,7 @@ import xarray as xr
 from pydantic import Field
 
 import ddmx
-from ddmx.compare.history.shifts import FEWEST_SUBJECTS, FOLDS, prepare_folds
-from ddmx.compare.history.spec import shifting
+from ddmx.compare.history.shifts import FEWEST_SUBJECTS, FOLDS, prepare_folds, shifting
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import Axes, bayes_text, grids, p_text
 from ddmx.experiments.analyses.common.requirements import fits_that_shift
