@@ -14,13 +14,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.limits import check_limit
 from ddmx.models import Diffusion, get_model
 from ddmx.models.base import resolve
 from ddmx.models.nlddm import NonlinearDDM
-
-_DEFINITIONS = ("uniform", "equation4")
 
 
 def diffusion_at(
@@ -131,8 +129,7 @@ def mean_drift(
         text defines it. ``"equation4"`` is its Equation 4 as printed, which adds up the means of
         four stretches without weighting them by length.
     """
-    if definition not in _DEFINITIONS:
-        raise unknown("definition", definition, _DEFINITIONS)
+    require_known("definition", [definition], ("uniform", "equation4"))
     drift, (lower, trough, centre, crest, upper) = _nlddm(a, k, repeller)
 
     def mean(low: Any, high: Any) -> Any:

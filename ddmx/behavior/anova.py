@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.linalg import helmert
+from scipy.special import fdtrc
 
 from ddmx.arrays import Floats, Ints
 from ddmx.behavior.grouping import Grouped
@@ -36,9 +38,6 @@ def mixed_anova(
         ``df_error``, ``F``, ``pvalue``, ``partial_eta_squared``, and Greenhouse and Geisser's
         ``epsilon`` with ``pvalue_corrected``.
     """
-    from scipy.linalg import helmert
-    from scipy.special import fdtrc
-
     trials = as_trials(trials)
     means, group = _subject_means(trials, measure, within), _groups(trials, between)
     levels, groups = means.shape[1], group.max() + 1

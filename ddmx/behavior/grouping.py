@@ -1,6 +1,6 @@
 """Trials as (repeat, trial) arrays, grouped by subject and condition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,10 @@ class Grouped:
         real = is_trial(self.trials).to_numpy()
         self.subject = np.nonzero(real)[0][known]
         places = np.flatnonzero(real)[known]
-        source = trials if self.repeated else self.trials
-        self.rt, self.response = (
-            source[name].transpose(..., "subject", "trial").to_numpy().reshape(-1, real.size)
-            .take(places, axis=1)
-            for name in ("rt", "response")
-        )  # fmt: skip
+        source = (trials if self.repeated else self.trials)[["rt", "response"]]
+        source = source.transpose(..., "subject", "trial")
+        self.rt = source["rt"].to_numpy().reshape(-1, real.size).take(places, axis=1)
+        self.response = source["response"].to_numpy().reshape(-1, real.size).take(places, axis=1)
         self.coords: dict[str, Any] = {"subject": self.trials["subject"].variable}
         if self.repeated and "repeat" in trials.coords:
             self.coords["repeat"] = trials["repeat"].variable
@@ -69,11 +67,11 @@ class Grouped:
         known = ~np.isnan(values)
         return ratio(self.total(np.where(known, values, 0.0)), self.total(known))
 
-    def members(self) -> Iterator[Ints]:
-        """Yield the trials of each group in turn."""
+    def members(self) -> list[Ints]:
+        """Return the trials of each group."""
         order = np.argsort(self.group, kind="stable")
         counts = np.bincount(self.group, minlength=self.shape[0] * self.shape[1])
-        yield from np.split(order, np.cumsum(counts)[:-1])
+        return np.split(order, np.cumsum(counts)[:-1])
 
     def label(self, values: np.ndarray, *extra: str, name: str | None = None) -> xr.DataArray:
         """Label an array on (repeat, group, *extra), without the dimensions not asked for."""

@@ -104,11 +104,8 @@ def _count(
     trials: xr.Dataset, condition: Ints, size: int, quantiles: Sequence[float], edges: Floats
 ) -> tuple[Floats, ...]:
     """Return the count, mean RT, quantiles and trials per second by (condition, response)."""
-    rt, response = (
-        trials[name].transpose("repeat", ..., missing_dims="ignore").to_numpy()
-        for name in ("rt", "response")
-    )
-    rt, response = rt.reshape(-1, len(condition)), response.reshape(-1, len(condition))
+    answers = trials[["rt", "response"]].transpose("repeat", ..., missing_dims="ignore")
+    rt, response = (values.to_numpy().reshape(-1, len(condition)) for values in answers.values())
     codes, each = response_codes(trials), []
     if (stray := response[~np.isin(response, codes) & ~np.isnan(response)]).size:
         raise DdmxError(f"response must be one of {codes}, not {stray[0]:g}. Use ddmx.read_trials.")

@@ -67,16 +67,14 @@ def rt_quantiles(
     rt = np.where(grouped.response[:, None] == codes[:, None], grouped.rt[:, None], np.nan)
     each = [summarise_rts(rt[..., rows], quantiles) for rows in grouped.members()]
     count, mean, quantile = (np.stack(values, axis=1) for values in zip(*each, strict=True))
-    result = xr.Dataset(
-        {
-            "probability": grouped.label(ratio(count, total[..., None]), "response"),
-            "count": grouped.label(count, "response"),
-            "mean_rt": grouped.label(mean, "response"),
-            "rt_quantile": grouped.label(quantile, "response", "quantile"),
-            "n_trials": grouped.label(total.astype(int)).drop_vars("response", errors="ignore"),
-        },
-        {"response": codes.astype(int), "quantile": quantiles},
-    )
+    variables = {
+        "probability": grouped.label(ratio(count, total[..., None]), "response"),
+        "count": grouped.label(count, "response"),
+        "mean_rt": grouped.label(mean, "response"),
+        "rt_quantile": grouped.label(quantile, "response", "quantile"),
+        "n_trials": grouped.label(total.astype(int)).drop_vars("response", errors="ignore"),
+    }
+    result = xr.Dataset(variables, {"response": codes.astype(int), "quantile": quantiles})
     if not grouped.by:
         result = result.expand_dims(condition=["all"], axis=1 + grouped.repeated)
     return result

@@ -10,7 +10,7 @@ import xarray as xr
 from ddmx.compare.estimates import warn_unconverged
 from ddmx.data.columns import label, matches
 from ddmx.data.conditions import combinations
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.inference.results.tree import conditions_of, detail, model_name, root_of, settings_of
 
 
@@ -39,9 +39,7 @@ def contrast(
         model lacks it or the subject lacks a level.
     """
     root = root_of(fits)
-    valid = [name for name in root.data_vars if f"{name}_se" in root]
-    if parameter not in valid:
-        raise unknown("parameter", parameter, valid)
+    require_known("parameter", [parameter], [name for name in root if f"{name}_se" in root])
     levels = _pair(fits, column, levels)
     shift = _difference(root[parameter], "condition", conditions_of(fits), column, levels)
     warn_unconverged(root["converged"], "check the contrast's `converged` coordinate")
@@ -68,8 +66,7 @@ def group_contrast(
     node, varies = detail(fits, name), settings_of(fits, name)["varies_with"]
     if "posterior" not in node.children:
         raise DdmxError(f"Model {name!r} has no posterior. Fit it with method='hierarchical'.")
-    if parameter not in varies:
-        raise unknown(f"parameter of {name}", parameter, varies)
+    require_known(f"parameter of {name}", [parameter], varies)
     levels = _pair(fits, column, levels)
     if column not in varies[parameter] or f"{parameter}_group" not in node["posterior"]:
         raise DdmxError(f"In model {name!r}, {parameter} is not estimated by {column!r}.")
@@ -119,9 +116,8 @@ def _difference(
     rest = [tuple(row) for row in table.drop(columns=column).to_numpy()]
     partner = {rest[row]: row for row in rows[0]}
     highs = [row for row in rows[1] if rest[row] in partner]
-    apart = values.isel({dim: rows[1]}).mean(dim) - values.isel({dim: rows[0]}).mean(dim)
     if not highs:
-        return apart
+        return values.isel({dim: rows[1]}).mean(dim) - values.isel({dim: rows[0]}).mean(dim)
     # Pairing keeps a missing condition from mixing another column's effect into the difference.
     lows = [partner[rest[row]] for row in highs]
     return (values.isel({dim: highs}) - values.isel({dim: lows})).mean(dim)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ddmx.compare.estimates import Fits, comparable, estimator_of
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
 
 def information_criteria(
@@ -44,9 +44,8 @@ def information_criteria(
         If the models were fitted to different trials or by different methods.
     """
     root = comparable(fits, models)
-    names = root["model"].values.tolist()
-    if baseline is not None and baseline not in names:
-        raise unknown("baseline model", baseline, names)
+    if baseline is not None:
+        require_known("baseline model", [baseline], root["model"].values.tolist())
     entered = root["n_trials"] > 0
     converged = root["converged"] if per_subject else (root["converged"] | ~entered).all("subject")
     if "dic" in estimator_of(root).criteria:
@@ -69,16 +68,9 @@ def information_criteria(
 
 def _by_subject(root: xr.Dataset) -> xr.Dataset:
     count, deviance = root["n_trials"], -2 * root["loglik"]
-    share = root["n_shared"] / root.sizes["subject"]
+    own = root["n_params"] - root["n_shared"] / root.sizes["subject"]
     # A subject without trials leaves their share of the shared parameters to the others.
-    own = root["n_params"] - share
     share = root["n_shared"] / (count > 0).sum("subject")
     penalty = own * np.log(count.where(count > 0)) + share * np.log(count.sum("subject"))
-    return xr.Dataset(
-        {
-            "loglik": root["loglik"],
-            "n_params": own + share,
-            "aic": deviance + 2 * (own + share),
-            "bic": deviance + penalty,
-        }
-    )
+    table = root[["loglik"]].assign(n_params=own + share)
+    return table.assign(aic=deviance + 2 * table["n_params"], bic=deviance + penalty)

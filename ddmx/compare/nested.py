@@ -62,20 +62,12 @@ def likelihood_ratio(
         raise DdmxError(f"{full!r} has no more parameters than {null!r}: there is nothing to test.")
     warn_unconverged(root["converged"], "the test has no p-value there")
     if (missed := statistic < -_SEARCH_SLACK).any():
-        warnings.warn(
-            f"{full!r} fits worse than {null!r}, so it missed its maximum.", FitWarning, 2
-        )
+        message = f"{full!r} fits worse than {null!r}, so it missed its maximum."
+        warnings.warn(message, FitWarning, 2)
     df, converged = df.round().astype(int), converged & ~missed
     pvalue = xr.apply_ufunc(_pvalue, statistic, df, boundary, vectorize=True).where(converged)
-    return xr.Dataset(
-        {
-            "statistic": statistic,
-            "df": df,
-            "df_boundary": np.minimum(df, boundary),
-            "pvalue": pvalue,
-            "converged": converged,
-        }
-    ).drop_attrs()
+    test = xr.Dataset({"statistic": statistic, "df": df, "df_boundary": np.minimum(df, boundary)})
+    return test.assign(pvalue=pvalue, converged=converged).drop_attrs()
 
 
 def _pvalue(statistic: float, df: int, boundary: int) -> float:

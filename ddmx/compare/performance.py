@@ -9,7 +9,7 @@ import xarray as xr
 from ddmx.behavior import descriptives
 from ddmx.compare.estimates import warn_unconverged
 from ddmx.data import response_labels
-from ddmx.errors import unknown
+from ddmx.errors import require_known
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import root_of, trials_of
 
@@ -41,23 +41,16 @@ def performance_loss(
     xarray.DataArray
         On (model, subject), or on subject if a model is named.
     """
-    if observed_rt not in _OBSERVED_RT:
-        raise unknown("observed_rt", observed_rt, _OBSERVED_RT)
+    require_known("observed_rt", [observed_rt], _OBSERVED_RT)
     columns = list(dict.fromkeys(["stimulus", *([by] if isinstance(by, str) else by)]))
     trials = trials_of(fits)
     observed = descriptives(trials, columns)
     root = root_of(fits, None if model is None else [model])
     warn_unconverged(root["converged"], "their performance loss is not that of the best fit")
+    rt = _OBSERVED_RT[observed_rt]
     sided = response_labels(trials) is None
-    losses = [
-        _loss(
-            FittedModel.of(fits, name).predict(by=columns),
-            observed,
-            _OBSERVED_RT[observed_rt],
-            sided,
-        )
-        for name in root["model"].values.tolist()
-    ]
+    models = (FittedModel.of(fits, name) for name in root["model"].values.tolist())
+    losses = [_loss(one.predict(by=columns), observed, rt, sided) for one in models]
     loss = xr.concat(losses, root["model"]).rename("performance_loss")
     return loss if model is None else loss.isel(model=0)
 

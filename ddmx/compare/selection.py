@@ -7,9 +7,8 @@ from scipy import special
 from ddmx.arrays import Floats
 from ddmx.compare.criteria import information_criteria
 from ddmx.compare.estimates import Fits, warn_unconverged
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
-CRITERIA = ("bic", "aic")
 _MOST_STEPS = 100_000  # Only a guard against an endless loop.
 
 
@@ -46,25 +45,22 @@ def model_selection(fits: Fits | xr.DataArray, criterion: str = "bic") -> xr.Dat
     alpha, probability, free_energy = _variational(logs)
     risk = special.expit(-subjects * np.log(models) - free_energy)
     exceedance = _exceedance(alpha)
-    return xr.Dataset(
-        {
-            "frequency": ("model", alpha / alpha.sum()),
-            "exceedance": ("model", exceedance),
-            "protected_exceedance": ("model", (1 - risk) * exceedance + risk / models),
-            "alpha": ("model", alpha),
-            "probability": (("model", "subject"), probability),
-            "omnibus_risk": risk,
-            "n": subjects,
-        },
-        evidence.coords,
-    )
+    variables = {
+        "frequency": ("model", alpha / alpha.sum()),
+        "exceedance": ("model", exceedance),
+        "protected_exceedance": ("model", (1 - risk) * exceedance + risk / models),
+        "alpha": ("model", alpha),
+        "probability": (("model", "subject"), probability),
+        "omnibus_risk": risk,
+        "n": subjects,
+    }
+    return xr.Dataset(variables, evidence.coords)
 
 
 def _log_evidence(fits: Fits | xr.DataArray, criterion: str) -> xr.DataArray:
     if isinstance(fits, xr.DataArray):
         return fits
-    if criterion not in CRITERIA:
-        raise unknown("criterion", criterion, CRITERIA)
+    require_known("criterion", [criterion], ("bic", "aic"))
     table = information_criteria(fits, per_subject=True)
     warn_unconverged(table["converged"], "those subjects are left out of the model selection")
     return -table[criterion].where(table["converged"]) / 2

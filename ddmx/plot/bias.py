@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ddmx.errors import unknown
+from ddmx.errors import require_known
 from ddmx.plot import style
 
 _Z95 = 1.96
@@ -62,8 +62,7 @@ def bias_summary(
 
     The other arguments are those of `conditional_bias`. The dotted line is the chance level.
     """
-    if which not in ("fast", "slow"):
-        raise unknown("summary", which, ("fast", "slow"))
+    require_known("summary", [which], ("fast", "slow"))
     figure, ax = style.canvas(ax, _LABEL)
     widths = [float(curve[f"{which}_mean"]) - 0.5 for curve in models.values()]
     ax.barh(1 + np.arange(len(models)), widths, 0.7, left=0.5, color=colours)

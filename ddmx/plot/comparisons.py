@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.plot import style
 from ddmx.plot.inputs import series
 
@@ -32,9 +32,8 @@ def criteria_bars(
     known = [name for name in ("dic", "bic", "aic") if f"delta_{name}" in table]
     if not known:
         raise DdmxError("Expected the result of ddmx.compare.information_criteria.")
-    if criterion not in (None, *known):
-        raise unknown("criterion", criterion, known)
-    criterion = criterion or known[0]
+    criterion = known[0] if criterion is None else criterion
+    require_known("criterion", [criterion], known)
     figure, ax = style.canvas(ax, f"Δ{criterion.upper()} (lower is better)")
     delta = table[f"delta_{criterion}"].to_numpy()
     at, best = np.arange(len(delta)), delta == np.fmin.reduce(delta)

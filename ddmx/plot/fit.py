@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter
 
 from ddmx.arrays import Floats
 from ddmx.behavior.pooling import pool
@@ -50,19 +49,17 @@ def rt_distributions(
     colours = {name: style.colour(i) for i, name in enumerate(observed["condition"].to_numpy())}
     if by is None and columns:
         colours = dict(zip(colours, (_SIGNS[s] for s in observed["stimulus"].values), strict=True))
-    for name, density in zip(colours, observed["density"].to_numpy(), strict=True):
-        lower, upper = density
+    for name, (lower, upper) in zip(colours, observed["density"].to_numpy(), strict=True):
         ax.stairs(upper, edges, baseline=-lower, fill=True, color=colours[name], alpha=0.3, lw=0)
     if predicted is not None:
-        model = pool(
-            predicted, columns, edges=np.linspace(0, edges[-1], 81), sign=by is None, like=trials
-        )
+        finer = np.linspace(0, edges[-1], 81)
+        model = pool(predicted, columns, edges=finer, sign=by is None, like=trials)
         for name, density in zip(model["condition"].values, model["density"].values, strict=True):
             colour = colours.get(name, style.GREY)
             ax.plot(model["time"], density.T * [-1, 1], color=colour, lw=1.2)
     ax.axhline(0, color=style.INK, lw=0.6)
     ax.set_xlim(edges[0], edges[-1])
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{abs(y):.3g}"))
+    ax.yaxis.set_major_formatter(lambda y, _: f"{abs(y):.3g}")
     if columns:
         handles = [Patch(color=colour, alpha=0.6, lw=0) for colour in colours.values()]
         style.legend(ax, handles, colours, loc="upper right", handlelength=1, borderaxespad=0)

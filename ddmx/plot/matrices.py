@@ -26,10 +26,9 @@ def correlation_matrix(correlations: xr.Dataset, *, ax: Axes | None = None) -> F
     if correlations.sizes["x"] < 2:
         raise DdmxError("A correlation matrix needs two variables or more.")
     lower = correlations.transpose("y", "x").isel(y=slice(1, None), x=slice(-1))
-    r = np.where(np.tri(lower.sizes["x"], dtype=bool), lower["r"], np.nan)
+    r = lower["r"].where(np.tri(lower.sizes["x"], dtype=bool))
     stars = (lower["pvalue"].to_numpy()[..., None] < [0.05, 0.01, 0.001]).sum(axis=2)
-    marks = np.strings.multiply("*", stars)
-    return _signed_tiles(r, marks, lower["y"].values.tolist(), lower["x"].values.tolist(), "r", ax)
+    return _signed_tiles(r, np.strings.multiply("*", stars), 0, ax)
 
 
 def loadings(components: xr.Dataset, least: float = 0.4, *, ax: Axes | None = None) -> Figure:
@@ -47,21 +46,14 @@ def loadings(components: xr.Dataset, least: float = 0.4, *, ax: Axes | None = No
     size = np.abs(loading.to_numpy())
     loading = loading[np.lexsort((-size.max(axis=1), size.argmax(axis=1)))]
     shares = components["variance_share"].to_series()
-    columns = [f"{name}\n{share:.0%}" for name, share in shares.items()]
-    values, rows = loading.to_numpy(), loading["variable"].values.tolist()
-    return _signed_tiles(values, np.full(values.shape, ""), rows, columns, "Loading", ax, least)
+    loading["component"] = [f"{name}\n{share:.0%}" for name, share in shares.items()]
+    return _signed_tiles(loading.rename("Loading"), np.full(loading.shape, ""), least, ax)
 
 
-def _signed_tiles(
-    values: Floats,
-    marks: np.ndarray,
-    rows: list[str],
-    columns: list[str],
-    meaning: str,
-    ax: Axes | None,
-    least: float = 0.0,
-) -> Figure:
+def _signed_tiles(table: xr.DataArray, marks: np.ndarray, least: float, ax: Axes | None) -> Figure:
     """Draw values from -1 to 1, each written on its tile above its mark if there is room."""
+    values = table.to_numpy()
+    rows, columns = (table[dim].values.tolist() for dim in table.dims)
     height, width = np.minimum(values.shape, _MOST_WITH_NUMBERS)
     figure, ax = style.canvas(ax, size=(2.0 + 0.55 * width, 1.3 + 0.4 * height))
     texts = np.full(values.shape, "", dtype=object)
@@ -74,7 +66,7 @@ def _signed_tiles(
         for label in ax.get_xticklabels():
             label.set(rotation=45, ha="right", rotation_mode="anchor")
     bar = ax.figure.colorbar(mesh, ax=ax, ticks=[-1, -0.5, 0, 0.5, 1], shrink=0.8)
-    bar.set_label(meaning, fontsize=style.NORMAL)
+    bar.set_label(str(table.name), fontsize=style.NORMAL)
     bar.ax.tick_params(labelsize=style.SMALL)
     return figure
 

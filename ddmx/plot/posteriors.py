@@ -47,9 +47,8 @@ def posterior(
     ax.locator_params(axis="x", nbins=5)
     ax.spines["left"].set_visible(False)
     if len(labels) > 1:
-        style.legend(
-            ax, handles, labels, loc="upper left", ncols=1 + len(labels) // 9, labelspacing=0.2
-        )
+        columns = 1 + len(labels) // 9
+        style.legend(ax, handles, labels, loc="upper left", ncols=columns, labelspacing=0.2)
     return figure
 
 

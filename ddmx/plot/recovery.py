@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.plot import style
 from ddmx.plot.inputs import require
 from ddmx.plot.matrices import tiles
@@ -31,14 +31,10 @@ def parameter_recovery(
     if quantity is None and ax is None:
         figure, axes = style.panels(len(known), 4, (2.3, 2.4))
         for name, panel in zip(known, axes, strict=True):
-            _agreement(recovery.sel(quantity=name), panel)
+            parameter_recovery(recovery, name, ax=panel)
         return figure
-    if quantity not in known:
-        raise unknown("quantity", quantity, known)
-    return _agreement(recovery.sel(quantity=quantity), ax)
-
-
-def _agreement(one: xr.Dataset, ax: Axes | None) -> Figure:
+    require_known("quantity", [quantity], known)
+    one = recovery.sel(quantity=quantity)
     figure, ax = style.canvas(ax, "True", "Estimated", size=(3.0, 3.0))
     true, estimate, good = (one[name].values.ravel() for name in ("true", "estimate", "converged"))
     shown = np.flatnonzero(np.isfinite(true + estimate))[:_MOST_POINTS]
@@ -57,9 +53,10 @@ def _agreement(one: xr.Dataset, ax: Axes | None) -> Figure:
 
 def model_recovery(recovery: xr.Dataset) -> Figure:
     """Draw every confusion matrix of `ddmx.compare.model_recovery`, a criterion in each row."""
+    require(recovery, "compare.model_recovery", "by_group")
     shown = [
         (criterion, level)
-        for criterion in _criteria(recovery)
+        for criterion in recovery["criterion"].values.tolist()
         for level in ("group", "subject")
         if recovery[f"by_{level}"].sel(criterion=criterion).notnull().any()
     ]
@@ -89,14 +86,14 @@ def confusion_matrix(
     level
         ``"group"`` for whole studies, or ``"subject"``.
     """
-    known = _criteria(recovery)
-    if criterion not in (None, *known):
-        raise unknown("criterion", criterion, known)
-    if level not in ("group", "subject"):
-        raise unknown("level", level, ("group", "subject"))
-    one = recovery.sel(criterion=criterion or known[0])
+    require(recovery, "compare.model_recovery", "by_group")
+    known = recovery["criterion"].values.tolist()
+    criterion = known[0] if criterion is None else criterion
+    require_known("criterion", [criterion], known)
+    require_known("level", [level], ("group", "subject"))
+    one = recovery.sel(criterion=criterion)
     shares, undecided = one[f"by_{level}"].values, one[f"by_{level}_undecided"].values
-    name, columns = one["criterion"].item().upper(), one["selected"].values.tolist()
+    name, columns = criterion.upper(), one["selected"].values.tolist()
     if np.isnan(shares).all():
         raise DdmxError(f"{name} has no value for each subject. Choose another criterion.")
     if undecided.any():
@@ -109,11 +106,6 @@ def confusion_matrix(
     tiles(ax, shares, texts, rows, columns, dark=0.55, cmap="Blues", vmin=0)
     style.describe(ax, "Selected", "Simulated from", f"{name}, by {level}")
     return figure
-
-
-def _criteria(recovery: xr.Dataset) -> list[str]:
-    require(recovery, "compare.model_recovery", "by_group")
-    return recovery["criterion"].values.tolist()
 
 
 def _confusion_size(recovery: xr.Dataset) -> tuple[float, float]:

@@ -114,7 +114,7 @@ def legend(
         per_row = owner.get_figwidth() / (0.7 + 0.065 * min(36, max(map(len, texts), default=0)))
         options = {"loc": "outside lower center", "ncols": max(1, int(per_row))} | options
     # Some versions of matplotlib skip a label that starts with an underscore.
-    options = {"frameon": False, "fontsize": SMALL, "title_fontsize": SMALL} | options
+    options = {"frameon": False, "fontsize": SMALL} | options
     box = owner.legend(handles, ["x"] * len(texts), **options)
     for entry, text in zip(box.get_texts(), texts, strict=True):
         entry.set_text(text)

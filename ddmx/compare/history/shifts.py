@@ -12,7 +12,7 @@ from ddmx.compare.history.folds import FEWEST_IN_FOLD, UNUSED, deal_blocks, repe
 from ddmx.compare.statistics.correlations import METHODS, TESTS
 from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold_values
 from ddmx.data import require_two_responses, to_frame
-from ddmx.errors import DdmxError, FitWarning, check_count, unknown
+from ddmx.errors import DdmxError, FitWarning, check_count, require_known
 from ddmx.inference.fitting import fit
 from ddmx.inference.nesting import without_columns
 from ddmx.inference.results.tree import model_name, root_of, settings_of, trials_of
@@ -76,10 +76,8 @@ def history_test(
     """
     name = model_name(fits, model)
     folds, seed = check_count("folds", folds, 2), check_count("seed", seed, 0)
-    if method not in METHODS:
-        raise unknown("correlation method", method, METHODS)
-    if test not in TESTS:
-        raise unknown("test", test, TESTS)
+    require_known("correlation method", [method], METHODS)
+    require_known("test", [test], TESTS)
     trials, spec = trials_of(fits), Spec.from_fits(fits, name)
     if not (parameters := shifting(spec, previous)):
         raise DdmxError(
@@ -169,20 +167,15 @@ def _require_subjects(usable: Bools, condition: str, remedy: str) -> None:
 def _shifts(
     fits: xr.DataTree, model: str, spec: Spec, previous: str, keep: Bools, seed: int
 ) -> xr.Dataset:
-    """Return the shifts on some trials, by (subject, parameter): NaN without a converged refit."""
-    codes = trials_of(fits)[previous].to_numpy()
-    levels = np.nanmin(codes).item(), np.nanmax(codes).item()
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        refit = _refit(fits, model, spec, keep, seed)
-        found = [contrast(refit, name, previous, levels) for name in shifting(spec, previous)]
-    shifts = np.where(found[0]["converged"].values[0], [one.values[0] for one in found], np.nan)
-    return xr.Dataset({"shift": (("row", "column"), shifts.T)})
-
-
-def _refit(fits: xr.DataTree, model: str, spec: Spec, keep: Bools, seed: int) -> xr.DataTree:
-    """Fit ``spec`` without pooling, as ``model`` was fitted, to the trials that are kept."""
+    """Refit the trials kept, and return the shifts by (subject, parameter): NaN if unconverged."""
     trials, kept = trials_of(fits), xr.DataArray(keep, dims=("subject", "trial"))
     answers = {name: trials[name].where(kept) for name in ("rt", "response")}
     part = trials.assign(answers | {"omitted": kept & (trials["omitted"] == 1)})
+    levels = trials[previous].min().item(), trials[previous].max().item()
+    specs = {model: spec}
     require = settings_of(fits, model)["require"]
-    return fit(part, {model: spec}, "mle", seed=seed, n_jobs=1, progress=False, require=require)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        refit = fit(part, specs, "mle", seed=seed, n_jobs=1, progress=False, require=require)
+        found = [contrast(refit, name, previous, levels) for name in shifting(spec, previous)]
+    shifts = np.where(found[0]["converged"].values[0], [one.values[0] for one in found], np.nan)
+    return xr.Dataset({"shift": (("row", "column"), shifts.T)})

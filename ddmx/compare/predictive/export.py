@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ddmx.errors import unknown
+from ddmx.errors import require_known
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import detail
 from ddmx.limits import check_limit
@@ -37,9 +37,7 @@ def to_arviz(
     fitted = FittedModel.of(fits, model)
     pointwise, ids, (owner, position) = fitted.loglik_of_draws(), fitted.subjects, fitted.places
     wanted = list(ids if subjects is None else subjects)
-    for subject in wanted:
-        if subject not in ids:
-            raise unknown("subject", subject, ids)
+    require_known("subject", wanted, ids)
     chosen = np.flatnonzero(ids.isin(wanted))
     kept = np.flatnonzero(np.isin(owner, chosen))
     size = len(pointwise.coefs), len(kept)
@@ -53,13 +51,12 @@ def to_arviz(
     groups = {name: node[name].to_dataset() for name in ("posterior", "sample_stats")}
     # Selecting the variables drops the coordinates that are inherited but not used.
     groups = {name: group[list(group.data_vars)] for name, group in groups.items()}
-    groups["log_likelihood"] = xr.Dataset(
-        {"loglik": (("chain", "draw", "observation"), loglik.reshape(*pointwise.shape, -1))},
-        {
-            **{name: groups["posterior"][name].values for name in ("chain", "draw")},
-            "observation": kept,
-            "subject_id": ("observation", fits["subject"].to_numpy()[owner[kept]]),
-            "trial_index": ("observation", position[kept]),
-        },
-    )
+    coords = {
+        **{name: groups["posterior"][name].values for name in ("chain", "draw")},
+        "observation": kept,
+        "subject_id": ("observation", fits["subject"].to_numpy()[owner[kept]]),
+        "trial_index": ("observation", position[kept]),
+    }
+    by_chain = ("chain", "draw", "observation"), loglik.reshape(*pointwise.shape, -1)
+    groups["log_likelihood"] = xr.Dataset({"loglik": by_chain}, coords)
     return xr.DataTree.from_dict(groups)

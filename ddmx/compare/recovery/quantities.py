@@ -55,13 +55,11 @@ def _levels(
             yield f"{name}[{label}]" if columns else name, name, values[:, :, level]
         if len(columns) == 1 and len(table) == 2 and not source.is_between(columns[0]):
             shift = values[:, :, 1] - values[:, :, 0]
-            shift[2:] = _shift_interval(refit, name) if source.sampled else np.nan
+            shift[2:] = np.nan
+            if source.sampled:
+                draws = detail(refit)["posterior"][name].to_numpy()
+                shift[2:] = np.quantile(draws[..., 1] - draws[..., 0], _TAILS, axis=(0, 1))
             yield f"{name} shift with {columns[0]}", name, shift
-
-
-def _shift_interval(refit: xr.DataTree, name: str) -> Floats:
-    draws = detail(refit)["posterior"][name].to_numpy()
-    return np.quantile(draws[..., 1] - draws[..., 0], _TAILS, axis=(0, 1))
 
 
 def _slopes(
@@ -74,9 +72,8 @@ def _slopes(
         limits = np.quantile(node["posterior"]["coef"], _TAILS, axis=(0, 1))
     else:
         limits = estimate + np.multiply.outer(ndtri(_TAILS), se)
-    values = np.array(
-        [np.where(node.dataset.get("estimated", True), coefs, np.nan), estimate, *limits]
-    )
+    true = np.where(node.dataset.get("estimated", True), coefs, np.nan)
+    values = np.array([true, estimate, *limits])
     for k, (label, name) in enumerate(node.dataset["parameter"].to_series().items()):
         if label != name and covariates_of(refit, None, name):
             yield str(label), name, values[:, :, k]

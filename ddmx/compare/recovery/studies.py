@@ -14,7 +14,7 @@ from ddmx.compare.predictive.elpd import along
 from ddmx.compare.predictive.leave_one_out import loo, waic
 from ddmx.compare.recovery.quantities import truth_and_estimates
 from ddmx.compare.statistics.correlations import correlate
-from ddmx.errors import DdmxError, check_count, unknown
+from ddmx.errors import DdmxError, check_count, require_known
 from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.gathering import combine
@@ -74,10 +74,8 @@ def parameter_recovery(
 
 def _replicate(source: FittedModel, seed: int, repeat: int) -> tuple[Floats, xr.Dataset, int]:
     """Return true coefficients, the study simulated from them, and a seed for its fits."""
-    rng, coefs = (
-        np.random.default_rng([seed, repeat, zlib.crc32(source.name.encode())]),
-        source.coefs,
-    )
+    rng = np.random.default_rng([seed, repeat, zlib.crc32(source.name.encode())])
+    coefs = source.coefs
     if source.sampled:
         # Posterior means are shrunk, so they would understate how much subjects differ.
         draws = source.draws.reshape(-1, *coefs.shape)
@@ -103,18 +101,17 @@ def _accuracy(table: xr.Dataset) -> xr.Dataset:
     covered = (table["lower"] <= true) & (true <= table["upper"])
     correlation = correlate(true, true + error)["r"]
     bias = error.mean(dims)
-    return xr.Dataset(
-        {
-            "bias": bias,
-            "bias_se": (((error - bias) ** 2).mean(dims) / (count - 1).where(count > 1)) ** 0.5,
-            "rmse": (error**2).mean(dims) ** 0.5,
-            "correlation": correlation.mean("repeat"),
-            "coverage": covered.where(has_interval).mean(dims),
-            "n": count,
-            "n_no_interval": count - has_interval.sum(dims),
-            "n_unconverged": table["true"].count(dims) - count,
-        }
-    )
+    variables = {
+        "bias": bias,
+        "bias_se": (((error - bias) ** 2).mean(dims) / (count - 1).where(count > 1)) ** 0.5,
+        "rmse": (error**2).mean(dims) ** 0.5,
+        "correlation": correlation.mean("repeat"),
+        "coverage": covered.where(has_interval).mean(dims),
+        "n": count,
+        "n_no_interval": count - has_interval.sum(dims),
+        "n_unconverged": table["true"].count(dims) - count,
+    }
+    return xr.Dataset(variables)
 
 
 def model_recovery(
@@ -158,12 +155,10 @@ def model_recovery(
     repeats = check_count("repeats", repeats, 1)
     jobs = [(fits, name, chosen, seed, r, options) for name in names for r in range(repeats)]
     done = run_jobs(_compete, jobs, n_jobs, mapper)
-    studies = [
-        along(done[i : i + repeats], "repeat", range(repeats)) for i in range(0, len(done), repeats)
-    ]
-    table = along(studies, "generating", names).transpose(
-        "criterion", "generating", "selected", ...
-    )
+    starts = range(0, len(done), repeats)
+    studies = [along(done[i : i + repeats], "repeat", range(repeats)) for i in starts]
+    table = along(studies, "generating", names)
+    table = table.transpose("criterion", "generating", "selected", ...)
 
     decided = table["converged"].all("selected")
     simulated = table["simulated"].sum(["repeat", "subject"])
@@ -182,9 +177,7 @@ def check_criteria(criteria: str | Sequence[str] | None, method: str) -> list[st
     """Return the criteria that were asked for, or the defaults, if they suit the estimator."""
     valid = get_estimator(method).criteria
     chosen = [criteria] if isinstance(criteria, str) else list(dict.fromkeys(criteria or valid[:2]))
-    for name in chosen:
-        if name not in valid:
-            raise unknown(f"criterion for {method} fits", name, valid)
+    require_known(f"criterion for {method} fits", chosen, valid)
     return chosen
 
 

@@ -7,9 +7,8 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.compare.statistics.samples import numeric_table
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
-ROTATIONS = ("varimax", "none")
 _MOST_STEPS = 10_000  # Only a guard against an endless loop.
 
 
@@ -37,8 +36,7 @@ def pca(
         ``loading`` on (variable, component), ordered by variance and with positive column sums;
         ``uniqueness``; ``variance_share``; every ``eigenvalue``, by ``rank``; and ``n``.
     """
-    if rotation not in ROTATIONS:
-        raise unknown("rotation", rotation, ROTATIONS)
+    require_known("rotation", [rotation], ("varimax", "none"))
     frame = numeric_table(table).dropna()
     if len(frame) < 3 or frame.shape[1] < 2:
         raise DdmxError(f"A PCA needs 3 complete rows and 2 columns; the table is {frame.shape}.")
@@ -54,20 +52,19 @@ def pca(
         loading = varimax(loading, tolerance)
     loading = loading[:, np.argsort(-(loading**2).sum(axis=0), kind="stable")]
     loading *= np.where(loading.sum(axis=0) < 0, -1, 1)
-    return xr.Dataset(
-        {
-            "loading": (("variable", "component"), loading),
-            "uniqueness": ("variable", 1 - (loading**2).sum(axis=1)),
-            "variance_share": ("component", (loading**2).mean(axis=0)),
-            "eigenvalue": ("rank", values),
-            "n": len(frame),
-        },
-        {
-            "variable": [str(name) for name in frame],
-            "component": [f"PC{i + 1}" for i in range(count)],
-            "rank": np.arange(1, len(values) + 1),
-        },
-    )
+    variables = {
+        "loading": (("variable", "component"), loading),
+        "uniqueness": ("variable", 1 - (loading**2).sum(axis=1)),
+        "variance_share": ("component", (loading**2).mean(axis=0)),
+        "eigenvalue": ("rank", values),
+        "n": len(frame),
+    }
+    coords = {
+        "variable": [str(name) for name in frame],
+        "component": [f"PC{i + 1}" for i in range(count)],
+        "rank": np.arange(1, len(values) + 1),
+    }
+    return xr.Dataset(variables, coords)
 
 
 def varimax(loading: Floats, tolerance: float = 1e-14) -> Floats:

@@ -8,7 +8,7 @@ from scipy.special import betainc, ndtr, ndtri, stdtr
 
 from ddmx.arrays import Floats
 from ddmx.compare.statistics.samples import correlatable, numeric_table
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
 METHODS = ("pearson", "spearman")
 TESTS = ("williams", "steiger")
@@ -92,8 +92,7 @@ def correlation_interval(
 
     For Spearman's r the variance of Fisher's z is widened by 1 + r²/2.
     """
-    if method not in METHODS:
-        raise unknown("correlation method", method, METHODS)
+    require_known("correlation method", [method], METHODS)
     if not 0 < level < 1:
         raise DdmxError(f"level must lie between 0 and 1, as in 0.95; got {level}.")
     check_correlations(r)
@@ -101,13 +100,9 @@ def correlation_interval(
     variance = (1 + r**2 / 2 if method == "spearman" else 1) / (n - 3).where(n > 3)
     # tanh(artanh(r) ± w), written so that it holds at r = ±1 too.
     half = np.tanh(ndtri((1 + level) / 2) * variance**0.5)
-    return xr.Dataset(
-        {
-            "lower": (r - half) / (1 - r * half),
-            "upper": (r + half) / (1 + r * half),
-            "pvalue": betainc((n - 2).where(n > 2) / 2, 0.5, (1 - r) * (1 + r)),
-        }
-    )
+    lower, upper = (r - half) / (1 - r * half), (r + half) / (1 + r * half)
+    pvalue = betainc((n - 2).where(n > 2) / 2, 0.5, (1 - r) * (1 + r))
+    return xr.Dataset({"lower": lower, "upper": upper, "pvalue": pvalue})
 
 
 def correlation_matrix(table: Any, method: str = "pearson", level: float = 0.95) -> xr.Dataset:
@@ -142,8 +137,7 @@ def steiger(r_xy: Any, r_xz: Any, r_yz: Any, n: Any, test: str = "williams") -> 
         "williams" for Williams' t on n - 3 degrees of freedom, or "steiger" for Steiger's z with
         the pooled correlation.
     """
-    if test not in TESTS:
-        raise unknown("test", test, TESTS)
+    require_known("test", [test], TESTS)
     xy, xz, yz, n = (np.add(value, 0.0) for value in (r_xy, r_xz, r_yz, n))
     check_correlations(xy, xz, yz)
     check_size(n, 4)
@@ -159,9 +153,8 @@ def steiger(r_xy: Any, r_xz: Any, r_yz: Any, n: Any, test: str = "williams") -> 
             spread = 2 * np.maximum(determinant, 0) * (n - 1) / (n - 3) + pooled * (1 - yz) ** 3
             t = (xy - xz) * np.sqrt((n - 1) * (1 + yz) / spread)
             return Difference(t, 2 * stdtr(n - 3, -abs(t)))
-        overlap = (yz * (1 - 2 * pooled) - pooled * (1 - 2 * pooled - yz**2) / 2) / (
-            1 - pooled
-        ) ** 2
+        covariance = yz * (1 - 2 * pooled) - pooled * (1 - 2 * pooled - yz**2) / 2
+        overlap = covariance / (1 - pooled) ** 2
         z = (np.arctanh(xy) - np.arctanh(xz)) * np.sqrt((n - 3) / (2 - 2 * overlap))
         return Difference(z, 2 * ndtr(-abs(z)))
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.compare.statistics.samples import aligned
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
 # Each alternative, and what statsmodels calls it.
 ALTERNATIVES = {"greater": "larger", "less": "smaller", "two-sided": "two-sided"}
@@ -40,8 +40,7 @@ def paired_test(
         ``n``, ``difference`` (the mean), ``statistic``, ``df``, ``pvalue``, ``pvalue_bonferroni``,
         ``cohen_d`` (the mean difference over its sample SD) and ``n_greater``.
     """
-    if alternative not in ALTERNATIVES:
-        raise unknown("alternative", alternative, ALTERNATIVES)
+    require_known("alternative", [alternative], ALTERNATIVES)
     if comparisons is not None and comparisons < 1:
         raise DdmxError(f"comparisons must be at least 1; got {comparisons}.")
     x, y = aligned([x, y], dim)
@@ -54,18 +53,17 @@ def paired_test(
         vectorize=True,
     )
     n = differences.count(dim)
-    return xr.Dataset(
-        {
-            "n": n,
-            "difference": differences.mean(dim),
-            "statistic": t,
-            "df": df,
-            "pvalue": pvalue,
-            "pvalue_bonferroni": np.minimum(pvalue * (comparisons or t.size), 1),
-            "cohen_d": t / n**0.5,
-            "n_greater": (differences > 0).sum(dim),
-        }
-    )
+    variables = {
+        "n": n,
+        "difference": differences.mean(dim),
+        "statistic": t,
+        "df": df,
+        "pvalue": pvalue,
+        "pvalue_bonferroni": np.minimum(pvalue * (comparisons or t.size), 1),
+        "cohen_d": t / n**0.5,
+        "n_greater": (differences > 0).sum(dim),
+    }
+    return xr.Dataset(variables)
 
 
 def _t_test(differences: Floats, alternative: str) -> tuple[float, float, float]:
