@@ -2,7 +2,7 @@
 
 SPEC_OPTIONS = (
     *("coding", "outlier_window", "rt_resolution", "deadline", "sparse_cells", "rt_range"),
-    *("conditions", "allow_outcome"),
+    *("conditions", "allow_outcome", "population", "correlation_shape"),
 )
 SAMPLER_COLUMNS = ("dic", "p_dic", "rhat", "ess", "divergences")
 IN_RESULTS = (

@@ -21,6 +21,7 @@ from ddmx.models.inspection.checks import check_instance
 from ddmx.names import SPEC_OPTIONS
 
 CODINGS = ("stimulus", "accuracy", "response")
+POPULATIONS = ("parameter", "full", "independent")
 LAPSES = Parameter((1e-6, 0.5), domain=(0, 1), typical=(0.001, 0.1), doc="share of lapses")
 _Record = TypeVar("_Record", "Free", "Given", Prior)
 
@@ -138,6 +139,12 @@ class Spec:
         Numeric columns of the formulas at each of whose values the estimates are to be listed.
     allow_outcome
         Whether a formula may use a column that restates the trial's own response, accuracy or RT.
+    population
+        Which of a subject's coefficients correlate in a hierarchical fit: those of one
+        ``"parameter"``, all (``"full"``) or none (``"independent"``).
+    correlation_shape
+        The prior of each such correlation r is proportional to ``(1 - r²)^(shape - 1)``: uniform
+        at 1, and nearer to zero for larger values.
     **parameters
         Each is a number, ``"free"``, ``"shared"``, a formula, a `Free` or a `Given`.
     """
@@ -154,6 +161,8 @@ class Spec:
         rt_range: Sequence[float] | Literal[False] | None = None,
         conditions: str | Sequence[str] = (),
         allow_outcome: bool = False,
+        population: str = "parameter",
+        correlation_shape: float = 1.0,
         **parameters: Any,
     ) -> None:
         self.model = model if isinstance(model, Model) else get_model(model)
@@ -161,7 +170,10 @@ class Spec:
         if coding not in (None, *CODINGS):
             raise unknown("coding", coding, CODINGS)
         require_known("sparse_cells", [sparse_cells], ("merge", "keep"))
+        if population not in POPULATIONS:
+            raise unknown("population", population, POPULATIONS)
         self.coding, self.sparse_cells = coding, sparse_cells
+        self.population, self.correlation_shape = population, _shape(correlation_shape)
         self.outlier_window = _seconds("outlier_window", outlier_window, 1e-9, 1e4)
         self.rt_resolution = _seconds("rt_resolution", rt_resolution, 0, 0.5)
         named = isinstance(deadline, str)
@@ -213,6 +225,8 @@ class Spec:
         options |= {
             "conditions": self.conditions or None,
             "allow_outcome": self.allow_outcome or None,
+            "population": None if self.population == "parameter" else self.population,
+            "correlation_shape": None if self.correlation_shape == 1 else self.correlation_shape,
         }
         options = {name: value for name, value in options.items() if value is not None}
         roles = {name: _plain(role) for name, role in self.roles.items()}
@@ -243,6 +257,14 @@ def _seconds(name: str, value: Any, least: float, most: float) -> float | None:
     if not isinstance(value, Real) or not isfinite(value) or not least <= float(value) <= most:
         raise DdmxError(
             f"{name} must be a positive time in seconds, up to {most:g}; got {value!r}."
+        )
+    return float(value)
+
+
+def _shape(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
+        raise DdmxError(
+            f"correlation_shape must be a positive number, 1 for a uniform prior; got {value!r}."
         )
     return float(value)
 

@@ -16,6 +16,8 @@ def test_spec_survives_json():
         sv="shared",
         t0=ddmx.Given({"subject": [1, 2], "value": [0.2, None]}),
         deadline="limit",
+        population="full",
+        correlation_shape=2,
     )
     assert Spec.from_dict(json.loads(json.dumps(spec.to_dict()))) == spec
     assert repr(Spec("ddm", z="free")) == "Spec('ddm', z='free')"
@@ -28,6 +30,9 @@ def test_spec_survives_json():
         ({"vbias": "free"}, "Did you mean 'v_bias'"),
         ({"codeing": "accuracy"}, "Did you mean 'coding'"),
         ({"coding": "correct"}, "stimulus, accuracy, response"),
+        ({"population": "ful"}, "Did you mean 'full'"),
+        ({"correlation_shape": 0}, "positive number"),
+        ({"correlation_shape": "1"}, "positive number"),
         ({"v": "fre"}, "Did you mean 'free'"),
         ({"v": {"bound": [0, 1]}}, "Did you mean 'bounds'"),
         ({"a": -1}, "a must be positive"),

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.data.conditions import combinations
+from ddmx.data.conditions import combinations, group_rows
 from ddmx.errors import DdmxError
 from ddmx.inference.design.basis import Basis, Projection, build_basis
 from ddmx.inference.design.design import Design, Term
@@ -52,6 +52,12 @@ class Coordinates(Term):
         if self.per_condition and not self.role.shared:
             return np.zeros(len(block), dtype=bool)
         return self.role.shared | (np.bincount(block, self.estimable.any(axis=0)) == 0)[block]
+
+    @property
+    def sets(self) -> Ints:
+        """Number the sets of coordinates that the role keeps uncorrelated with all else, from 1."""
+        each = np.arange(len(self.names))
+        return (each + 1) * (each < self.baseline) * self.prior.pool_spread
 
     @property
     def usual(self) -> Floats:
@@ -137,6 +143,16 @@ class Space(Design):
         # A level that a stimulus of 0 cancels for everyone is no parameter of a point fit.
         idle = (t.per_condition & (t.estimable.sum(axis=0) == 0) for t in self.terms.values())
         return self.join(term.shared for term in self.terms.values()) & ~self.join(idle)
+
+    @cached_property
+    def correlated(self) -> Ints:
+        """A label for each coordinate. Those that vary over subjects correlate if theirs agree."""
+        if self.spec.population == "independent":
+            return np.arange(len(self.names))
+        sets = self.join(term.sets for term in self.terms.values())
+        parameter = np.repeat(np.arange(1, len(self.first)), np.diff(self.first))
+        apart = (sets > 0) | (self.spec.population == "parameter")
+        return group_rows([parameter * apart, sets], len(sets))[0]
 
     @cached_property
     def estimable(self) -> Bools:
