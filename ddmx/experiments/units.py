@@ -83,7 +83,7 @@ class Unit:
     @cached_property
     def incomplete_columns(self) -> list[str]:
         """The columns that its formulas use and that some trials lack."""
-        columns = self.spec().columns
+        columns = list(dict.fromkeys([*self.spec().columns, *self.spec().groupings]))
         frame = ddmx.data.to_frame(self.trials, columns)
         return [column for column in columns if frame[column].isna().any()]
 

@@ -15,7 +15,12 @@ from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, check_count
 from ddmx.inference.design.design import Design
 from ddmx.inference.design.encoding import Encoding
-from ddmx.inference.design.mistakes import lone_levels, refuse_mistakes, refuse_outcomes
+from ddmx.inference.design.mistakes import (
+    lone_levels,
+    refuse_groupings,
+    refuse_mistakes,
+    refuse_outcomes,
+)
 from ddmx.inference.design.scored import Rules, score_trials
 from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.inference.results.gathering import Estimates, gather
@@ -70,7 +75,8 @@ def fit(
     options, seed = check_options(method, options, _KEYWORDS), check_count("seed", seed, 0)
     named, trials = _named(specs), as_trials(trials)
     binned = sorted({*_names(bin_by), *(c for spec in named.values() for c in spec.columns)})
-    required = sorted({*_names(require), *binned})
+    groupings = (column for spec in named.values() for column in spec.groupings)
+    required = sorted({*_names(require), *binned, *groupings})
     designs = {name: build_design(spec, trials, method, required) for name, spec in named.items()}
     for design in list(designs.values())[1:]:
         get_estimator(method).check(design, binned)  # so that no refusal follows a long fit
@@ -111,6 +117,7 @@ def build_design(
     sampled = get_estimator(method).sampled
     scored = score_trials(spec, trials, Rules.learn(spec, trials, require), None)
     refuse_outcomes(spec, scored)
+    refuse_groupings(spec, scored, sampled)
     design = Design(spec, Encoding.learn(spec, scored, sampled), scored)
     refuse_mistakes(design)
     if not design.names and sampled:

@@ -44,6 +44,9 @@ def planned_loglik(
 class Likelihood:
     """Evaluates batches of problems: rows of coefficients, each for one subject.
 
+    The design's item effects may follow in the same rows, and then have a gradient too. Otherwise
+    they are zero, or those of `with_items`.
+
     Cell ``c`` has the parameters of the design's trial ``example[c]``, and its observations end at
     ``end[c]``. ``offset`` is added to each subject's log-likelihood. ``order`` lists the design's
     trials in the order of the observations, if these are trials. ``plan`` is the argument of
@@ -102,6 +105,12 @@ class Likelihood:
         other.layout, other.plan = self.layout._replace(limits=limits), None
         return other
 
+    def with_items(self, effects: Floats) -> "Likelihood":
+        """Return this likelihood with constant item effects."""
+        other, effects = copy(self), np.array(effects, dtype=float).reshape(self.design.n_items)
+        other.layout = self.layout._replace(item_effects=effects)
+        return other
+
     def without_penalty(self) -> "Likelihood":
         """Return this likelihood with walls that cut values, but do not push back."""
         other, walls = copy(self), self.layout.walls.copy()
@@ -118,6 +127,7 @@ class Likelihood:
         part.layout = layout._replace(
             matrix=np.ascontiguousarray(layout.matrix[:, cells]),
             sign=layout.sign[cells],
+            item=np.ascontiguousarray(layout.item[:, cells]),
             start=np.array([0, cells.stop - cells.start], dtype=np.int64),
             begin=layout.begin[cells].clip(begin, end),
             end=layout.end[cells].clip(begin, end),
@@ -153,7 +163,7 @@ class Likelihood:
         values, slopes, batch = expand(self.layout, coefs, subjects)
         wanted, cutoffs = self.wanted & gradient, self._cutoffs_of(subjects)
         by_cells = self.model.loglik(values, self.observations, batch, wanted, cutoffs)
-        loglik, slope = collapse(self.layout, subjects, (values, slopes), *by_cells)
+        loglik, slope = collapse(self.layout, coefs, subjects, (values, slopes), *by_cells)
         return loglik + self.offset[subjects], slope
 
     def pointwise(self, coefs: Floats, subjects: Ints) -> Floats:

@@ -208,7 +208,7 @@ class Spec:
         return {name: role for name, role in self.roles.items() if isinstance(role, Free)}
 
     def columns_of(self, parameter: str) -> list[str]:
-        """Return the columns of the trials that a parameter depends on."""
+        """Return the columns of the trials that a parameter depends on, apart from groupings."""
         role = self.roles[parameter]
         if isinstance(role, Free):
             return read_formula(role.formula).columns
@@ -216,8 +216,18 @@ class Spec:
 
     @property
     def columns(self) -> list[str]:
-        """The columns of the trials that any parameter depends on."""
+        """The columns of the trials that any parameter depends on, apart from groupings."""
         return list(dict.fromkeys(c for name in self.roles for c in self.columns_of(name)))
+
+    def groupings_of(self, parameter: str) -> tuple[str, ...]:
+        """Return the columns whose items each have an effect on a parameter."""
+        role = self.roles[parameter]
+        return read_formula(role.formula).groupings if isinstance(role, Free) else ()
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns whose items have effects on any parameter."""
+        return list(dict.fromkeys(c for name in self.roles for c in self.groupings_of(name)))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain values, with every parameter's role spelt out."""

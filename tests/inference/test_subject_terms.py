@@ -10,7 +10,9 @@ from ddmx.inference.fitting import build_design
 
 
 def space_of(table, **options):
-    return Space(build_design(Spec("ddm", **options), as_trials(table), "hierarchical"), True)
+    return Space(
+        build_design(Spec("ddm", p_outlier=0.02, **options), as_trials(table), "hierarchical"), True
+    )
 
 
 def correlating(space):
@@ -23,9 +25,9 @@ def correlating(space):
     ("population", "v", "expected"),
     [
         ("parameter", "~ level", ["a", "t0", "v v:level"]),
-        ("full", "~ level", ["v v:level a t0"]),
+        ("full", "~ level", ["t0 a v v:level"]),
         ("independent", "~ level", ["a", "t0", "v", "v:level"]),
-        ("full", Free("~ 0 + level", prior=Prior(pool_spread=True)), ["a t0", *["v:level"] * 2]),
+        ("full", Free("~ 0 + level", prior=Prior(pool_spread=True)), ["t0 a", *["v:level"] * 2]),
     ],
 )
 def test_population_says_which_coordinates_correlate(study, population, v, expected):

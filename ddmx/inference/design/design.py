@@ -23,8 +23,8 @@ from ddmx.inference.spec import Given, Spec
 class Term:
     """A free parameter: ``value = link(matrix @ coefficients)``, within a `Layout`'s ``wall``.
 
-    ``matrix`` has a row per trial, or is None for a lone intercept without a wall. ``variables``
-    holds the values of the formula's expressions.
+    ``matrix`` has a row per trial, or is None for a lone intercept without a wall or items.
+    ``variables`` holds the values of the formula's expressions.
     """
 
     names: list[str]
@@ -34,7 +34,7 @@ class Term:
     variables: Variables
 
     @classmethod
-    def of(cls, recipe: Recipe, scored: ScoredTrials) -> "Term":
+    def of(cls, recipe: Recipe, scored: ScoredTrials, has_items: bool) -> "Term":
         link, (low, high) = recipe.link, recipe.link.coefficient(recipe.limits).tolist()
         # Values are cut only at those limits which the link could pass.
         low = low if recipe.limits[0] > link.reach[0] else -np.inf
@@ -43,9 +43,24 @@ class Term:
         if recipe.formula is not None:
             variables = recipe.formula.variables(scored.frame)
             matrix = recipe.rows(variables)
-        elif wall != NO_WALL:
+        elif wall != NO_WALL or has_items:
             matrix = np.ones((len(scored.frame), 1))
         return cls(recipe.names, matrix, link, wall, variables)
+
+
+@dataclass(frozen=True)
+class Items:
+    """The effects of a grouping ``column``'s ``levels`` on a ``parameter``'s link scale.
+
+    ``index`` is each trial's place among the levels, or -1 for an average item, whose effect is 0.
+    ``span`` is where these effects lie among all.
+    """
+
+    parameter: str
+    column: str
+    levels: list[Any]
+    index: Ints
+    span: slice
 
 
 class Design:
@@ -58,7 +73,17 @@ class Design:
         self.subjects, self.discrete = scored.subjects, encoding.discrete
         self.n_trials = np.bincount(scored.subject, minlength=len(self.subjects))
         self.condition, self.conditions = combinations(scored.frame, self.discrete)
-        self.terms = {name: Term.of(recipe, scored) for name, recipe in encoding.recipes.items()}
+        self.items, self.n_items = list[Items](), 0
+        for name in encoding.recipes:
+            for column in spec.groupings_of(name):
+                levels = encoding.items[column]
+                span = slice(self.n_items, self.n_items + len(levels))
+                self.items.append(Items(name, column, levels, self._item_index(column), span))
+                self.n_items = span.stop
+        self.terms = {
+            name: Term.of(recipe, scored, bool(spec.groupings_of(name)))
+            for name, recipe in encoding.recipes.items()
+        }
         given = {name: role for name, role in spec.roles.items() if isinstance(role, Given)}
         self.given = {name: self._look_up(name, role) for name, role in given.items()}
 
@@ -136,17 +161,21 @@ class Design:
         """Return each trial's cell, and one trial of each cell. Cells are ordered by subject."""
         scored = self.scored
         covariates = [scored.frame[c] for c in self.spec.columns if c not in self.discrete]
-        keys = [scored.subject, self.condition, scored.sign, *covariates, *extra]
+        items = [one.index for one in self.items]
+        keys = [scored.subject, self.condition, scored.sign, *covariates, *items, *extra]
         return group_rows(keys, len(scored.frame))
 
     def layout(self, trial: Ints) -> Layout:
         """Return the layout of cells that have the parameters of the given trials."""
         rows = {name: values[trial, None] for name, values in self.given.items()}
         rows |= {n: t.matrix[trial] for n, t in self.terms.items() if t.matrix is not None}
-        return self.assemble(rows, self.scored.subject[trial], self.scored.sign[trial])
+        layout = self.assemble(rows, self.scored.subject[trial], self.scored.sign[trial])
+        for row, one in zip(layout.item, self.items, strict=True):
+            row[:] = np.where(one.index[trial] < 0, -1, one.span.start + one.index[trial])
+        return layout
 
     def assemble(self, rows: dict[str, Floats], subject: Ints, sign: Floats) -> Layout:
-        """Return a layout, given the design rows in each cell for the parameters that vary."""
+        """Return a layout of average items, given each cell's rows for the parameters that vary."""
         offsets = np.cumsum([0, *(block.shape[1] for block in rows.values())])
         row = dict(zip(rows, offsets.tolist(), strict=False))
         terms, fixed, order = self.terms, self.spec.fixed, list(self.spec.roles)
@@ -167,6 +196,9 @@ class Design:
             signed=np.array([parameter.signed for parameter in self.spec.declared.values()]),
             coupling=self.encoding.coupling,
             coupled=(order.index(self._coupled[0]), order.index(self._coupled[1])),
+            item=np.full((len(self.items), len(subject)), -1, dtype=np.int64),
+            item_target=np.array([order.index(i.parameter) for i in self.items], dtype=np.int64),
+            item_effects=np.zeros(self.n_items),
         )
 
     @property
@@ -174,6 +206,19 @@ class Design:
         """The two parameters that a coupling would tie; any two, if the model has none."""
         tied = self.spec.model.share_range() or self.spec.model.varies_over_trials[0]
         return tied.centre, tied.width
+
+    def _item_index(self, column: str) -> Ints:
+        frame, levels = self.scored.frame, self.encoding.items[column]
+        if column not in frame:
+            return np.full(len(frame), -1)
+        index = pd.Index(levels).get_indexer(frame[column])
+        if (index < 0).any():
+            raise DdmxError(
+                f"{column} has the item {frame[column].tolist()[index.argmin()]!r}, which is not "
+                f"among the {len(levels)} that were fitted. Filter those trials out, or drop the "
+                "column, so that every trial stands for an average item."
+            )
+        return index
 
     def _look_up(self, name: str, role: Given) -> Floats:
         table, frame = pd.DataFrame(role.table), self.scored.frame

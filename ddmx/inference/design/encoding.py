@@ -4,7 +4,7 @@ It is stored with the fit, and never derived again: a subset or new trials get t
 """
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,14 +48,15 @@ class Recipe:
 @dataclass(frozen=True)
 class Encoding:
     """The ``rules`` for scoring trials, a `Recipe` for each free parameter, the ``discrete``
-    columns that label estimates, the ``coupling`` of two parameters in a `Layout`, and a
-    signature of the ``model``'s dynamics."""
+    columns that label estimates, the ``coupling`` of two parameters in a `Layout`, a
+    signature of the ``model``'s dynamics, and the ``items`` of each grouping column."""
 
     rules: Rules
     recipes: dict[str, Recipe]
     discrete: list[str]
     coupling: int
     model: dict[str, Any] | None
+    items: dict[str, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def learn(cls, spec: Spec, scored: ScoredTrials, sampled: bool) -> "Encoding":
@@ -64,7 +65,8 @@ class Encoding:
         count = sum(len(recipe.names) for recipe in recipes.values())
         check_limit("coefficients per subject", count, "Simplify the formulas.")
         discrete, coupling = _discrete(spec, frame), _coupling(spec, recipes, frame)
-        return cls(scored.rules, recipes, discrete, coupling, signature(spec.model))
+        items = {column: _items(frame[column]) for column in spec.groupings}
+        return cls(scored.rules, recipes, discrete, coupling, signature(spec.model), items)
 
     def to_json(self) -> str:
         plain = asdict(self)
@@ -86,7 +88,7 @@ class Encoding:
         rules = Rules(**plain["rules"])
         rules = replace(rules, rt_range=rules.rt_range and tuple(rules.rt_range))  # type: ignore[arg-type]
         recipes = {name: _stored(spec, name, **one) for name, one in plain["recipes"].items()}
-        return cls(rules, recipes, plain["discrete"], plain["coupling"], plain["model"])
+        return cls(**plain | {"rules": rules, "recipes": recipes})
 
 
 def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) -> bool:
@@ -94,6 +96,13 @@ def has_a_value_per_cell(count: int, frame: pd.DataFrame, columns: list[str]) ->
     if any(frame[name][: 4 * count + 100].nunique() > count for name in columns):
         return False
     return len(group_rows([frame[name] for name in columns], len(frame))[1]) == count
+
+
+def _items(column: pd.Series) -> list[Any]:
+    """Return the ids in order. Whole numbers are floats in trials that had to be padded."""
+    ids = pd.factorize(column, sort=True)[1].tolist()
+    whole = all(isinstance(one, float) and one.is_integer() for one in ids)
+    return [int(one) for one in ids] if whole else ids
 
 
 def _recipe(spec: Spec, name: str, frame: pd.DataFrame, sampled: bool) -> Recipe:
@@ -132,6 +141,7 @@ def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> in
             isinstance(role, Free)
             and role.bounds is role.link is None
             and (not role.shared or getattr(spec.roles[other], "shared", False))
+            and not spec.groupings_of(other)
             and set(spec.columns_of(other)) <= set(columns)
             and has_a_value_per_cell(len(recipes[name].names), frame, columns)
         )

@@ -33,6 +33,10 @@ class Layout(NamedTuple):
     the low and the high bound, at which values are cut; a margin inside them; and the stiffness of
     a quadratic penalty beyond that margin, which keeps a fit from relying on the cut. Its last row
     is the wall of the ``coupling``, which ties the two parameters numbered ``coupled``.
+
+    Each row of ``item`` says for every cell which item effect, if not -1, is added on the link's
+    scale to the parameter in ``item_target``. A problem may hold those effects after its
+    coefficients; otherwise they are the constant ``item_effects``.
     """
 
     matrix: Floats
@@ -48,6 +52,9 @@ class Layout(NamedTuple):
     signed: Bools
     coupling: int
     coupled: tuple[int, int]
+    item: Ints
+    item_target: Ints
+    item_effects: Floats
 
 
 @inline
@@ -94,6 +101,20 @@ def _dot(x: Floats, y: Floats) -> float:
 
 
 @inline
+def _gather(effects: Floats, item: Ints, eta: Floats) -> None:
+    for i in range(item.size):
+        if item[i] >= 0:
+            eta[i] += effects[item[i]]
+
+
+@inline
+def _scatter(gradient: Floats, item: Ints, out: Floats) -> None:
+    for i in range(item.size):
+        if item[i] >= 0:
+            out[item[i]] += gradient[i]
+
+
+@inline
 def _is_walled(layout: Layout, p: int) -> bool:
     return layout.walls[p, 1] < math.inf or layout.walls[p, 0] > -math.inf
 
@@ -127,6 +148,10 @@ def expand_one(
                 column, coef = layout.matrix[row + k, c0:c1], coefs[k0 + k] if k1 > k0 else 1.0
                 for i in range(n):
                     out[i] += coef * column[i]
+            for term in range(layout.item_target.size):
+                if layout.item_target[term] == p:
+                    own = coefs[layout.first[-1] :]
+                    _gather(own if own.size else layout.item_effects, layout.item[term, c0:c1], out)
             for i in range(n if _is_walled(layout, p) else 0):
                 slopes[rows + p, at + i] = out[i]
                 out[i] = min(max(out[i], layout.walls[p, 0]), layout.walls[p, 1])
@@ -179,8 +204,9 @@ def collapse_one(
     values, slopes = state
     c0, c1 = layout.start[subject], layout.start[subject + 1]
     n, rows, penalty = c1 - c0, values.shape[0], 0.0
+    for k in range(out.size):
+        out[k] = 0.0
     if n == 0:
-        out[:] = 0.0
         return penalty
     c, w = layout.coupled
     for i in range(at, at + n if layout.coupling != UNCOUPLED else at):
@@ -213,6 +239,9 @@ def collapse_one(
             penalty += _push_back(layout.walls[p], slopes[rows + p, at : at + n], own)
         for k in range(k1 - k0):
             out[k0 + k] = _dot(own, layout.matrix[row + k, c0:c1])
+        for term in range(layout.item_target.size if out.size > layout.first[-1] else 0):
+            if layout.item_target[term] == p:
+                _scatter(own, layout.item[term, c0:c1], out[layout.first[-1] :])
     return penalty
 
 
@@ -234,10 +263,15 @@ def expand(layout: Layout, coefs: Floats, subjects: Ints) -> tuple[Floats, Float
 
 @kernel
 def collapse(
-    layout: Layout, subjects: Ints, state: tuple[Floats, Floats], loglik: Floats, gradient: Floats
+    layout: Layout,
+    coefs: Floats,
+    subjects: Ints,
+    state: tuple[Floats, Floats],
+    loglik: Floats,
+    gradient: Floats,
 ) -> tuple[Floats, Floats]:
     """Return the log-likelihood and its gradient for each problem of `expand`."""
-    totals, out, at = np.empty(subjects.size), np.empty((subjects.size, layout.first[-1])), 0
+    totals, out, at = np.empty(subjects.size), np.empty(coefs.shape), 0
     for problem, subject in enumerate(subjects):
         size = layout.start[subject + 1] - layout.start[subject]
         totals[problem] = add_up(loglik[at : at + size])

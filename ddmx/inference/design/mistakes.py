@@ -17,11 +17,13 @@ _MANY_UNANSWERED = 0.05
 """A judgement: dropping the slowest 7% of trials already biases the drift by 13%."""
 _NO_ACCIDENT = 30
 """Two columns that agree on this many trials do not do so by chance."""
+_FEWEST_ITEMS = 3
+"""Two items have one difference, which a factor gives without an SD to estimate."""
 
 
 def refuse_outcomes(spec: Spec, scored: ScoredTrials) -> None:
     """Refuse a formula that uses what the model is to predict."""
-    for column in spec.columns:
+    for column in (*spec.columns, *spec.groupings):
         if column == "subject":
             raise DdmxError(
                 "A formula cannot use subject: each has coefficients already. Leave it out."
@@ -36,6 +38,33 @@ def refuse_outcomes(spec: Spec, scored: ScoredTrials) -> None:
                 f"Column {column!r} restates each trial's {outcome}, which the model is to "
                 "predict, so no parameter can depend on it. Use a column that was fixed "
                 "before the trial, or allow_outcome=True to repeat a published analysis."
+            )
+
+
+def refuse_groupings(spec: Spec, scored: ScoredTrials, sampled: bool) -> None:
+    """Refuse item effects that could not be estimated."""
+    for column in spec.groupings:
+        term, (codes, levels) = f"(1 | {column})", pd.factorize(scored.frame[column])
+        if not sampled:
+            raise DdmxError(
+                f"{term} pools the items, which point estimates do not. Use "
+                "method='hierarchical', or remove that term."
+            )
+        if len(levels) < _FEWEST_ITEMS:
+            raise DdmxError(
+                f"{term} needs at least {_FEWEST_ITEMS} items, and these trials have "
+                f"{len(levels)}. Write C({column}) instead, as a factor."
+            )
+        if len(levels) == len(codes):
+            raise DdmxError(
+                f"In {term}, every trial is an item of its own. Group by a column whose values "
+                "recur, or free a parameter for variability over trials."
+            )
+        pairs = group_rows([codes, scored.subject], len(codes))[1]
+        if len(pairs) == len(levels) == len(np.unique(scored.subject)):
+            raise DdmxError(
+                f"In {term}, {column} restates the subject. Write (1 | subject), or leave the "
+                "term out so that every coefficient varies by subject."
             )
 
 

@@ -36,7 +36,7 @@ class Rules:
     Attributes
     ----------
     require
-        Columns that a trial must have, beside the spec's own.
+        Columns that a trial must have, beside those of the formulas' terms.
     rt_range
         Only RTs within it were kept.
     omissions
@@ -72,7 +72,7 @@ class Rules:
             resolution = _SAFE_RESOLUTION * spec.model.decides_instantly(spec.fixed)
         return cls(
             coding=spec.coding or ("stimulus" if sided and "stimulus" in trials else "response"),
-            require=list(require),
+            require=list(dict.fromkeys([*require, *spec.groupings])),
             resolution=resolution,
             rt_range=kept,
             omissions=omissions,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
+from ddmx.inference.formulas.bars import split_bars
 from ddmx.inference.formulas.expressions import Categories, Expression, as_numbers, parse
 from ddmx.limits import check_limit
 
@@ -28,6 +29,8 @@ class Syntax(NamedTuple):
     expressions: dict[str, Expression]
     lookups: Any
     """The same for formulaic, with every expression a name to be looked up."""
+    groupings: tuple[str, ...] = ()
+    """The columns whose levels, the items, each have an effect."""
 
     @property
     def columns(self) -> list[str]:
@@ -37,6 +40,24 @@ class Syntax(NamedTuple):
 @cache
 def read_formula(text: str) -> Syntax:
     """Parse and check a formula."""
+    fixed, bars = split_bars(text)
+    syntax = _read_terms(fixed)
+    for bar in bars:
+        if bar.group == "subject":
+            raise DdmxError(f"In {text!r}, remove the term for subject: every coefficient varies.")
+        if bar.terms != "1":
+            raise DdmxError(
+                f"In {text!r}, only the intercept can vary over {bar.group}; got {bar.terms!r}. "
+                f"Write (1 | {bar.group}). If these are the subjects, write `subject` instead."
+            )
+        if bar.group in syntax.columns:
+            raise DdmxError(
+                f"In {text!r}, {bar.group} is both a term and a grouping. Keep only one of them."
+            )
+    return syntax._replace(groupings=tuple(dict.fromkeys(bar.group for bar in bars)))
+
+
+def _read_terms(text: str) -> Syntax:
     if text == INTERCEPT_ONLY:
         return Syntax([()], {}, None)
     import formulaic
