@@ -7,6 +7,7 @@ LIMITS: dict[str, int] = {
     "subjects": 100_000,
     "conditions": 5_000,
     "coefficients per subject": 500,
+    "correlations": 1_500,
     "draws over all chains": 1_000_000,
     "bytes in one array": 8 * 2**30,
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.design.design import Design
-from ddmx.inference.design.layout import Layout, add_up, collapse, collapse_one, expand, expand_one
+from ddmx.inference.design.layout import WIDTH_AT_WALL, Layout, add_up, collapse, collapse_one, expand, expand_one
 from ddmx.observation.model import ObservationModel
 from ddmx.solvers.compiled.decorators import inline, kernel
 from ddmx.solvers.contract import DEFAULT, Cells, Cutoffs, Observations, Solver, score_cells
@@ -110,6 +110,17 @@ class Likelihood:
         other, effects = copy(self), np.array(effects, dtype=float).reshape(self.design.n_items)
         other.layout = self.layout._replace(item_effects=effects)
         return other
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether some values of the coefficients are penalised."""
+        at_wall = self.layout.coupling == WIDTH_AT_WALL
+        return bool(self.layout.walls[: None if at_wall else -1, 3].any())
+
+    def penalty(self, coefs: Floats, subjects: Ints) -> Floats:
+        """Return the walls' penalty for each problem."""
+        state = expand(self.layout, coefs, subjects)[:2]
+        return -collapse(self.layout, subjects, state, 0 * state[0][0], 0 * state[0])[0]
 
     def without_penalty(self) -> "Likelihood":
         """Return this likelihood with walls that cut values, but do not push back."""

@@ -24,6 +24,8 @@ class Prior:
         levels. Effects centre on zero.
     pool_spread
         Whether the levels of a formula without an intercept share one SD, as in HDDM.
+    item_spread
+        The scale of the half-normal prior on the SD between items, for a term ``(1 | item)``.
     """
 
     mean: float | None = None
@@ -32,11 +34,12 @@ class Prior:
     effect_sd: float | None = None
     effect_spread: float | None = None
     pool_spread: bool = False
+    item_spread: float | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self)[:-1]:
+        for field in fields(self):
             value = getattr(self, field.name)
-            if value is None:
+            if value is None or field.name == "pool_spread":
                 continue
             need = "finite" if field.name == "mean" else "positive"
             number = isinstance(value, int | float) and isfinite(value)

@@ -22,6 +22,9 @@ from ddmx.inference.spec import Free
 # The depth, as a share of the typical range, at which a wall costs half a log unit. A search
 # crosses the first by less than its margin; the second is soft enough for the sampler's steps.
 _HARD_WALL, _SOFT_WALL = 3e-5, 2e-2
+_EFFECT_SIZES = {False: 1 / 3, True: 1 / 2}
+"""The prior SD of an effect over that of a value; docs/priors.md sets them beside measured effects.
+A signed parameter carries the stimulus's strength, which experiments vary the most."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Coordinates(Term):
     typical: Range
     per_condition: bool
     reported: Link
+    effect_size: float
 
     @property
     def baseline(self) -> int:
@@ -79,14 +83,16 @@ class Coordinates(Term):
         given, (low, high) = self.role.prior or Prior(), self.usual.tolist()
         sd = (high - low) / 4
         mean = (low + high) / 2 if given.mean is None else given.mean
-        return replace(given, mean=mean, sd=given.sd or sd, spread=given.spread or sd)
+        spreads = {"spread": given.spread or sd, "item_spread": given.item_spread or sd / 2}
+        return replace(given, mean=mean, sd=given.sd or sd, **spreads)
 
     def prior_table(self) -> Floats:
         """Return rows with each coordinate's prior mean, prior SD and prior scale of spread."""
         prior, sd, unit = self.prior, np.ptp(self.usual) / 4, self.basis.unit
-        table = np.zeros((3, len(unit)))
-        table[1] = prior.effect_sd / unit if prior.effect_sd else sd
-        table[2] = prior.effect_spread / unit if prior.effect_spread else sd / 2
+        # Without an intercept, a slope carries the whole of the value.
+        table, effect = np.zeros((3, len(unit))), sd * (self.effect_size if self.baseline else 1)
+        table[1] = prior.effect_sd / unit if prior.effect_sd else effect
+        table[2] = prior.effect_spread / unit if prior.effect_spread else min(effect, sd / 2)
         table[:, : self.baseline] = np.array([[prior.mean], [prior.sd], [prior.spread]])
         return table
 
@@ -233,7 +239,16 @@ class Space(Design):
             heard = basis.matrix * self.design.evidence(name).any(axis=1, keepdims=True)
             estimable = independent(_grams(heard, scored)) & ~basis.is_mean
         names = [f"{name}:{label}" if label else name for label in basis.names]
-        rest = role, basis, estimable, bounds, typical, per_condition, term.link
+        rest = (
+            role,
+            basis,
+            estimable,
+            bounds,
+            typical,
+            per_condition,
+            term.link,
+            _EFFECT_SIZES[self.spec.declared[name].signed],
+        )
         coordinates = Coordinates(names, basis.matrix, link, wall, term.variables, *rest)
         if not self.sampled and not role.shared:
             _require_within_subjects(name, coordinates, columns, scored)

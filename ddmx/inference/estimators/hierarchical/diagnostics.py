@@ -26,31 +26,36 @@ def rhat_and_ess(draws: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """R-hat and ESS of the locations, the spreads and the subjects' own coefficients."""
+    """R-hat and ESS of the locations, the spreads, the subjects' own coefficients, the
+    ``others`` of the group level (correlations and item spreads) and the item effects."""
 
     location: Floats
     spread: Floats
     subject: Floats
+    others: Floats
+    item: Floats
     divergences: int
     draws: int
 
     @property
     def rhat(self) -> float:
         """The largest R-hat of a group-level quantity."""
-        return float(np.r_[self.location[0], self.spread[0]].max())
+        return float(np.r_[self.location[0], self.spread[0], self.others[0]].max())
 
     @property
     def ess(self) -> float:
         """The smallest bulk ESS of anything."""
-        return float(np.r_[self.location[1], self.spread[1], self.subject[1].ravel()].min())
+        parts = self.location, self.spread, self.subject, self.others, self.item
+        return float(np.concatenate([part[1].ravel() for part in parts]).min())
 
     @property
     def failure(self) -> str:
         """What is wrong, or nothing."""
-        subject = self.subject[0].max(initial=1.0)
+        subject, item = (part[0].max(initial=1.0) for part in (self.subject, self.item))
         faults = {
             f"group R-hat {self.rhat:.3f} is above {GROUP_RHAT}": not self.rhat <= GROUP_RHAT,
             f"a subject's R-hat {subject:.3f} is above {SUBJECT_RHAT}": not subject <= SUBJECT_RHAT,
+            f"an item's R-hat {item:.3f} is above {SUBJECT_RHAT}": not item <= SUBJECT_RHAT,
             f"ESS {self.ess:.0f} is below {LEAST_ESS}": not self.ess >= LEAST_ESS,
             f"{self.divergences} divergences": self.divergences > MOST_DIVERGENT * self.draws,
         }

@@ -15,12 +15,17 @@ from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.cautions import Cautions
 from ddmx.inference.estimators.hierarchical.approximation import approximate
+from ddmx.inference.estimators.hierarchical.evidence import marginal_likelihood
 from ddmx.inference.estimators.hierarchical.modes import find_modes
 from ddmx.inference.estimators.hierarchical.nuts import Settings
-from ddmx.inference.estimators.hierarchical.posterior import Posterior, sample_posterior
+from ddmx.inference.estimators.hierarchical.posterior import (
+    Posterior,
+    Target,
+    joined,
+    sample_posterior,
+)
 from ddmx.inference.estimators.hierarchical.recentring import recentre
 from ddmx.inference.estimators.hierarchical.summary import summarise
-from ddmx.inference.estimators.hierarchical.transport import build_transport
 from ddmx.inference.estimators.reported import report
 from ddmx.inference.likelihood import Likelihood
 from ddmx.inference.results.gathering import Estimates
@@ -54,13 +59,15 @@ class Hierarchical(Estimator):
         likelihood = Likelihood.of_trials(space)
         settings = _settings(space, likelihood.solver.exact, **options)
         run = _sample(likelihood, settings, not options.get("draws"), seed, workers)
-        posterior, sampled, settings, too_coarse = run
+        posterior, target, settings, too_coarse = run
         failure = posterior.diagnostics.failure
         if too_coarse:
             failure = "the solver cannot resolve the posterior draws; narrow the bounds"
         estimates, detail = summarise(space, posterior)
+        detail.update(marginal_likelihood(target, posterior, seed, Workers(workers.threads)))
         centre, count = posterior.coefs.mean(axis=(0, 1)), len(design.subjects)
-        fine = likelihood.at(FINE)
+        sampled = target.likelihood.with_items(posterior.item_effects.mean(axis=(0, 1)))
+        fine = sampled.at(FINE)
         by_trial = fine.by_trial(centre)
         p_dic = 2 * (sampled(centre, np.arange(count), False)[0].sum() - posterior.loglik.mean())
         estimates["loglik"] = design.scored.total(by_trial)
@@ -96,8 +103,8 @@ class Hierarchical(Estimator):
 
 def _sample(
     likelihood: Likelihood, settings: Settings, may_lengthen: bool, seed: int, workers: Workers
-) -> tuple[Posterior, Likelihood, Settings, bool]:
-    """Return the posterior, its likelihood and settings, and whether the grid is too coarse.
+) -> tuple[Posterior, Target, Settings, bool]:
+    """Return the posterior, its density and settings, and whether the grid is too coarse.
 
     Chains that fail their checks are run once more, in a space adapted to their draws: for
     longer and with shorter steps if they may, and on a finer grid if the solver needs one.
@@ -109,23 +116,23 @@ def _sample(
     enough = (one for one in levels if _grid_error(one, fit.modes.x[None]) < _GRID_ERROR / 3)
     sampled = next(enough, likelihood.at(FINE))
 
-    def run(level: Likelihood, how: Settings) -> Posterior:
-        return sample_posterior(level, fit.group, build_transport(fit, modes), how, seed, workers)
+    def run(level: Likelihood, how: Settings) -> tuple[Posterior, Target, bool]:
+        posterior = sample_posterior(target := Target(level, fit, modes), how, seed, workers)
+        last = joined(posterior.coefs[:, -2:], posterior.item_effects[:, -2:, None])
+        return posterior, target, not _grid_error(level, np.concatenate(last)) < _GRID_ERROR
 
     if not likelihood.solver.exact:
         coarse = likelihood.at(COARSE)
-        fit, modes = recentre(fit, modes, run(coarse, _PILOT), coarse, quiet)
-    posterior = run(sampled, settings)
-    too_coarse = not _grid_error(sampled, np.concatenate(posterior.coefs[:, -2:])) < _GRID_ERROR
+        fit, modes = recentre(fit, modes, run(coarse, _PILOT)[0], coarse, quiet)
+    posterior, target, too_coarse = run(sampled, settings)
     if longer := may_lengthen and bool(posterior.diagnostics.failure):
         accept = 1 - (1 - settings.target_accept) / 3
         settings = Settings(settings.chains, 2 * settings.draws, 2 * settings.tune, accept)
     if too_coarse or longer:
         fit, modes = recentre(fit, modes, posterior, sampled, quiet)
         sampled = sampled.at(sampled.level + too_coarse)
-        posterior = run(sampled, settings)
-        too_coarse = not _grid_error(sampled, np.concatenate(posterior.coefs[:, -2:])) < _GRID_ERROR
-    return posterior, sampled, settings, too_coarse
+        posterior, target, too_coarse = run(sampled, settings)
+    return posterior, target, settings, too_coarse
 
 
 def _settings(
@@ -145,7 +152,11 @@ def _settings(
     settings = Settings(chains, draws or length, tune, accept)
     total = settings.chains * (settings.draws + settings.tune)
     check_limit("draws over all chains", total, "Ask for fewer.")
-    size = 8 * total * len(design.subjects) * len(design.names)
+    size = (
+        8
+        * total
+        * (max(len(design.subjects), len(design.names)) * len(design.names) + design.n_items)
+    )
     check_limit("bytes in one array", size, "Ask for fewer draws, or fit fewer subjects at a time.")
     return settings
 

@@ -38,7 +38,7 @@ class Modes(NamedTuple):
 
 def find_modes(fit: Approximation, workers: Workers) -> Modes:
     """Return each subject's best optimum, and any others along ``t0`` that hold some mass."""
-    search, own = fit.search, fit.group.own
+    search, own = fit.search, fit.population.own
     subject = np.arange(len(fit.modes.x))
     if not (search.hops and search.is_t0[own].any()):
         return Modes(subject, fit.pull, fit.curvature, 0, np.ones((3, len(subject))))
@@ -49,7 +49,7 @@ def find_modes(fit: Approximation, workers: Workers) -> Modes:
     pull, curvature = fit.quadratic(found, others)
     pull, curvature = np.r_[fit.pull, pull], np.r_[fit.curvature, curvature]
 
-    precision = (curvature + np.diag(fit.precision))[:, own][:, :, own]
+    precision = (curvature + fit.precision)[:, own][:, :, own]
     centre, sd = at.x[:, own[axis]], np.sqrt(np.linalg.inv(precision)[:, axis, axis])
     mass = at.value - np.linalg.slogdet(precision)[1] / 2
     keep = []
@@ -70,7 +70,7 @@ def _other_optima(fit: Approximation, workers: Workers, k: int) -> tuple[Ints, C
     points = 48 if search.cheap else 16
     subject = np.repeat(np.arange(count), points)
     x = moved(search, fit.modes.x, np.arange(count), k, points)
-    free = np.tile(fit.precision > 0, (len(x), 1))
+    free = np.tile(np.diag(fit.precision) > 0, (len(x), 1))
     held, stiffness = free & (np.arange(x.shape[1]) != k), fit.stiffness
 
     def profile(subjects: Ints) -> Climb:

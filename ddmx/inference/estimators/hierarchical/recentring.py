@@ -26,7 +26,7 @@ def recentre(
     location = posterior.location.reshape(-1, size)
     count = min(len(location), max(_DRAWS, 10 * size))
     coefs = posterior.coefs.reshape(len(location), -1, size)[:: len(location) // count]
-    if len(np.unique(location, axis=0)) < 4 * size:
+    if fit.items or len(np.unique(location, axis=0)) < 4 * size:
         return fit, modes
     pull, curvature = modes.pull.copy(), modes.curvature.copy()
 
@@ -43,12 +43,11 @@ def recentre(
 
     workers.map(regress, np.flatnonzero(np.bincount(modes.subject) == 1).tolist())
     first = np.unique(modes.subject, return_index=True)[1]
-    spread = np.sqrt(fit.group.pool((posterior.spread**2).mean(axis=(0, 1))))
     better = replace(
         fit,
         location=location.mean(axis=0),
         covariance=np.cov(location.T).reshape(size, size),
-        spread=spread / np.sqrt(np.bincount(fit.group.spread_of)),
+        between=posterior.covariance.mean(axis=(0, 1)),
         pull=pull[first],
         curvature=curvature[first],
     )

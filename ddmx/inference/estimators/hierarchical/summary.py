@@ -64,12 +64,26 @@ def summarise(space: Space, posterior: Posterior) -> tuple[dict[str, np.ndarray]
 
     table = _coefficients(space, posterior, coefs)
     own = ~table["shared"].to_numpy()
-    spread = np.sqrt(posterior.spread**2 @ to_group[own][:, ~space.shared].T ** 2)
+    of_own = to_group[own][:, ~space.shared]
+    covariance = of_own @ posterior.covariance @ of_own.T
     variables |= {
         "coef": ((*_SAMPLE, "subject", "coefficient"), coefs.astype(_precision(space))),
         "group_mean": ((*_SAMPLE, "coefficient"), location),
-        "group_sd": ((*_SAMPLE, "varying"), spread),
+        "group_sd": ((*_SAMPLE, "varying"), np.sqrt(np.diagonal(covariance, 0, 2, 3))),
+        "group_cov": ((*_SAMPLE, "varying", "varying_other"), covariance),
     }
+    coords["varying_other"] = table["varying"].to_numpy()
+    if space.items:
+        terms = [f"{one.parameter}|{one.column}" for one in space.items]
+        labels = [
+            f"{term}[{level}]"
+            for term, one in zip(terms, space.items, strict=True)
+            for level in one.levels
+        ]
+        table.coords.update({"item": labels, "item_term": terms})
+        table["item_solution"] = "item", posterior.item_effects.mean(axis=(0, 1))
+        variables["item_effect"] = (*_SAMPLE, "item"), posterior.item_effects.astype(np.float32)
+        variables["item_sd"] = (*_SAMPLE, "item_term"), posterior.item_spread
     if (sloped := _have_a_slope_between_subjects(space)).any():
         to_between = space.across([term.basis.to_between for term in space.terms.values()])
         between = posterior.location @ to_between[sloped].T

@@ -3,15 +3,14 @@
 A subject's coefficients are ``m + inv(L).T @ e``, where ``m`` and ``L @ L.T`` are the mean and
 precision that they would have, given the group, if the likelihood were Gaussian. That is centred
 where the data are strong and non-centred where they are weak, so there is no funnel to choose
-against. A spread is ``c |sinh u|``: logarithmic above the measurement error ``c``, and with no
-long tail towards zero. The Jacobian of every step is included, so the posterior is exact.
+against. The Jacobian of every step is included, so the posterior is exact.
 
 A subject with several modes has such a map for each, all fed by the same ``e``, and the density
 is summed over them (the Warp-U transformation of Wang, Jones and Meng). The modes then coincide
 in the sampler's space, and which one a draw lies in is drawn afterwards.
 
-The sampler's vector holds the locations (group means and shared values), the spreads, and then
-``e`` subject by subject.
+The sampler's vector holds the locations (group means and shared values), the numbers of the
+subjects' covariance (see `covariance`), and then ``e`` subject by subject.
 """
 
 import math
@@ -21,33 +20,91 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.estimators.hierarchical.approximation import Approximation
+from ddmx.inference.estimators.hierarchical.covariance import (
+    Chart,
+    Precision,
+    precision_at,
+    pull_back,
+)
 from ddmx.inference.estimators.hierarchical.modes import Modes
 from ddmx.solvers.compiled.decorators import inline, kernel
 
 _MEAN, _SD, _CENTRE = range(3)
-_SCALE, _ERROR, _U, _U_STEP = range(4)
 
 
 class Transport(NamedTuple):
     """``order`` lists the own coefficients and then the shared ones; all else is in that order."""
 
     order: Ints
-    spread_of: Ints
     widened_by: Ints  # the spread on which each location's uncertainty depends, or -1
     locations: Floats  # rows _MEAN, _SD of the prior, and _CENTRE
     root: Floats
-    spreads: Floats  # rows _SCALE of the prior, _ERROR, and centre _U and step _U_STEP
+    chart: Chart
+    centre: Floats  # the chart's numbers are centre + steps @ x
+    steps: Floats
     pull: Floats
     curvature: Floats
     subject: Ints  # of each mode
     axis: int
     mixture: Floats
 
+    @classmethod
+    def of(cls, fit: Approximation, modes: Modes) -> "Transport":
+        population, own = fit.population, fit.population.own
+        order, variance = np.r_[own, population.shared], fit.conditional()[1]
+        precision = np.linalg.inv(fit.between)
+        information = 1 / np.diagonal(variance, 0, 1, 2) - 1 / np.diag(fit.between)
+        typical = population.pool(information.mean(axis=0).clip(0)) / np.bincount(
+            population.spread_of
+        )
+        # Where the data say little, the map must stay linear over the whole prior: on a logarithmic
+        # scale its tail would be too steep for the sampler's steps.
+        chart = Chart.of(population, (typical + (3 * population.spread_scale) ** -2) ** -0.5)
+        centre = chart.locate(population, fit.between)
+        widened_by, hosts = np.full(len(order), -1), fit.search.design.hosts()
+        widened_by[own] = population.spread_of
+        widened_by[hosts >= 0] = widened_by[hosts[hosts >= 0]]
+        return cls(
+            order=order,
+            widened_by=widened_by[order],
+            locations=np.array([population.mean[order], population.sd[order], fit.location[order]]),
+            root=np.linalg.cholesky(fit.covariance[np.ix_(order, order)]),
+            chart=chart,
+            centre=centre,
+            steps=_steps(chart, centre, precision - precision @ variance @ precision),
+            pull=np.ascontiguousarray(modes.pull[:, own]),
+            curvature=np.ascontiguousarray(modes.curvature[:, own][:, :, order]),
+            subject=modes.subject,
+            axis=modes.axis,
+            mixture=modes.mixture,
+        )
+
     @property
     def size(self) -> int:
-        return (
-            self.order.size + self.spreads.shape[1] + (self.subject[-1] + 1) * self.spread_of.size
-        )
+        return self.order.size + self.centre.size + (self.subject[-1] + 1) * self.pull.shape[1]
+
+    @property
+    def log_constant(self) -> float:
+        """What the kernels leave out of the log prior and the log Jacobian."""
+        normals = (self.size - self.centre.size) * np.log(2 * np.pi) / 2
+        scales = np.r_[np.diag(self.root) / self.locations[_SD], np.diag(self.steps)]
+        return float(np.log(scales).sum() - normals + self.chart.log_constant)
+
+
+def _steps(chart: Chart, centre: Floats, precisions: Floats) -> Floats:
+    """Return a root of the chart's posterior covariance, from Fisher's information.
+
+    ``precisions`` are those of each subject's measured coefficients, errors included.
+    """
+
+    def covariance(theta: Floats) -> Floats:
+        return np.linalg.inv(precision_at(chart, theta).matrix)
+
+    slopes = [covariance(centre + step) - covariance(centre) for step in 1e-5 * np.eye(len(centre))]
+    shape = len(centre), *precisions.shape[1:]
+    products = precisions.mean(axis=0) @ np.reshape(slopes, shape) / 1e-5
+    information = len(precisions) / 2 * np.einsum("aij,bji->ab", products, products, optimize=True)
+    return np.linalg.cholesky(np.linalg.inv(information + np.diag(chart.prior_information)))
 
 
 class Point(NamedTuple):
@@ -58,8 +115,8 @@ class Point(NamedTuple):
 
     coefs: Floats
     location: Floats
-    u: Floats
-    spread: Floats
+    theta: Floats
+    precision: Precision
     mean: Floats
     inverse: Floats
     d_membership: Floats
@@ -67,42 +124,11 @@ class Point(NamedTuple):
     log_group: float
 
 
-def build_transport(fit: Approximation, modes: Modes) -> Transport:
-    """Return the transport for an approximation and its modes."""
-    group, own = fit.group, fit.group.own
-    order = np.r_[own, group.shared]
-    variance = np.diagonal(fit.conditional()[1], axis1=1, axis2=2)
-    information = (1 / variance - fit.spread[group.spread_of] ** -2).mean(axis=0)
-    sharing = group.pool(np.ones(len(own)))
-    # Where the data say little, the map must stay linear over the whole prior: on a logarithmic
-    # scale its tail would be too steep for the sampler's steps.
-    error = (group.pool(information.clip(0)) / sharing + (3 * group.spread_scale) ** -2) ** -0.5
-    u = np.arcsinh(fit.spread / error)
-    step = np.minimum((2 * len(variance) * sharing) ** -0.5 / np.tanh(u), 0.5)
-    step = np.minimum(step, 0.6 * group.spread_scale / error)
-    widened_by, hosts = np.full(len(order), -1), fit.search.design.hosts()
-    widened_by[own] = group.spread_of
-    widened_by[hosts >= 0] = widened_by[hosts[hosts >= 0]]
-    return Transport(
-        order=order,
-        spread_of=group.spread_of.astype(np.int64),
-        widened_by=widened_by[order],
-        locations=np.array([group.mean[order], group.sd[order], fit.location[order]]),
-        root=np.linalg.cholesky(fit.covariance[np.ix_(order, order)]),
-        spreads=np.array([group.spread_scale, error, u, step]),
-        pull=np.ascontiguousarray(modes.pull[:, own]),
-        curvature=np.ascontiguousarray(modes.curvature[:, own][:, :, order]),
-        subject=modes.subject,
-        axis=modes.axis,
-        mixture=modes.mixture,
-    )
-
-
 @inline
 def _widening(t: Transport, u: Floats, j: int) -> float:
     """Return how much less certain a location is at these spreads than at the centre."""
     q = t.widened_by[j]
-    return math.cosh(u[q]) / math.cosh(t.spreads[_U, q]) if q >= 0 else 1.0
+    return math.cosh(u[q]) / math.cosh(t.centre[q]) if q >= 0 else 1.0
 
 
 @inline
@@ -111,18 +137,19 @@ def _inverse_root(
 ) -> float:
     """Put the inverse Cholesky factor of a mode's precision in ``out[s]``.
 
-    Returns the log of its determinant times the normalising constant of the group's density.
+    Returns the log of its determinant, times the root of the product of the group's precisions,
+    which keeps it in range.
     """
     determinant = 1.0
-    for i in range(precision.size):
+    for i in range(len(precision)):
         for j in range(i + 1):
-            rest = curvature[s, i, j]
+            rest = curvature[s, i, j] + precision[i, j]
             for k in range(j):
                 rest -= lower[i, k] * lower[j, k]
             if j < i:
                 lower[i, j] = rest * out[s, j, j]
-        pivot = out[s, i, i] = 1 / math.sqrt(rest + precision[i])
-        determinant *= pivot * pivot * precision[i]
+        pivot = out[s, i, i] = 1 / math.sqrt(rest)
+        determinant *= pivot * pivot * precision[i, i]
         for j in range(i):
             rest = 0.0
             for k in range(j, i):
@@ -155,35 +182,39 @@ def _membership(t: Transport, mode: int, at: float) -> tuple[float, float]:
 @kernel
 def forward(t: Transport, x: Floats) -> Point:
     """Return the point that ``x`` stands for."""
-    (modes, own), size, spreads = t.pull.shape, t.order.size, t.spreads.shape[1]
-    u, spread, location, log_group = np.empty(spreads), np.empty(spreads), np.empty(size), 0.0
-    for q in range(spreads):
-        u[q] = t.spreads[_U, q] + t.spreads[_U_STEP, q] * x[size + q]
-        spread[q] = t.spreads[_ERROR, q] * abs(math.sinh(u[q]))
-        log_group += math.log(math.cosh(u[q])) - 0.5 * (spread[q] / t.spreads[_SCALE, q]) ** 2
-    precision, scaled = np.empty(own), np.empty(size)
+    (modes, own), size, numbers = t.pull.shape, t.order.size, t.centre.size
+    theta, location, scaled = np.empty(numbers), np.empty(size), np.empty(size)
+    for q in range(numbers):
+        theta[q] = t.centre[q]
+        for k in range(q + 1):
+            theta[q] += t.steps[q, k] * x[size + k]
+    between = precision_at(t.chart, theta)
+    precision, log_group, log_root = between.matrix, between.log_prior, between.log_root
     for j in range(size):
-        widening = _widening(t, u, j)
+        widening = _widening(t, theta, j)
         scaled[j], location[j] = x[j] * widening, t.locations[_CENTRE, j]
         for k in range(j + 1):
             location[j] += t.root[j, k] * scaled[k]
         score = (location[j] - t.locations[_MEAN, j]) / t.locations[_SD, j]
         log_group += math.log(widening) - 0.5 * score * score
+    anchor = np.zeros(own)
     for j in range(own):
-        precision[j] = 1 / spread[t.spread_of[j]] ** 2
+        log_root -= 0.5 * math.log(precision[j, j])
+        for k in range(own):
+            anchor[j] += precision[j, k] * location[k]
 
     coefs, mean = np.empty((modes, size)), np.zeros((modes, own))
     inverse, d_membership, log_own = np.empty((modes, own, own)), np.zeros(modes), np.empty(modes)
     lower, pull, beta = np.empty((own, own)), np.empty(own), np.empty(own)
     for s in range(modes):
-        log_own[s] = _inverse_root(t.curvature, s, precision, lower, inverse)
+        log_own[s] = log_root + _inverse_root(t.curvature, s, precision, lower, inverse)
         for i in range(own):
-            pull[i], beta[i], white = t.pull[s, i] + precision[i] * location[i], 0.0, 0.0
+            pull[i], beta[i], white = t.pull[s, i] + anchor[i], 0.0, 0.0
             for k in range(own, size):
                 pull[i] -= t.curvature[s, i, k] * location[k]
             for k in range(i + 1):
                 white += inverse[s, i, k] * pull[k]
-            e = x[size + spreads + t.subject[s] * own + i]
+            e = x[size + numbers + t.subject[s] * own + i]
             for k in range(i + 1):
                 mean[s, k] += inverse[s, i, k] * white
                 beta[k] += inverse[s, i, k] * (white + e)
@@ -193,8 +224,10 @@ def forward(t: Transport, x: Floats) -> Point:
         for j in range(size):
             coefs[s, t.order[j]] = beta[j] if j < own else location[j]
         for j in range(own):
-            log_own[s] -= 0.5 * precision[j] * (beta[j] - location[j]) ** 2
-    return Point(coefs, location, u, spread, mean, inverse, d_membership, log_own, log_group)
+            beta[j] -= location[j]
+            for k in range(j + 1):
+                log_own[s] -= precision[j, k] * beta[j] * beta[k] * (1.0 if k < j else 0.5)
+    return Point(coefs, location, theta, between, mean, inverse, d_membership, log_own, log_group)
 
 
 @kernel
@@ -214,47 +247,59 @@ def weigh_modes(subject: Ints, log_density: Floats) -> tuple[float, Floats]:
 
 @kernel
 def backward(
-    t: Transport, x: Floats, at: Point, loglik: Floats, d_coefs: Floats
-) -> tuple[float, Floats]:
-    """Return the log posterior and its gradient in ``x``, given each mode's log-likelihood."""
-    (modes, own), size, spreads = t.pull.shape, t.order.size, t.spreads.shape[1]
-    out, d_location, d_precision = np.zeros(x.size), np.zeros(size), np.zeros(own)
-    precision, g, white, inverse = np.empty(own), np.empty(own), np.empty(own), at.inverse
-    subjects, log_density = t.subject[-1] + 1, np.empty(modes)
-    for j in range(own):
-        precision[j] = 1 / at.spread[t.spread_of[j]] ** 2
+    t: Transport, x: Floats, at: Point, loglik: Floats, d_coefs: Floats, d_location: Floats
+) -> tuple[float, Floats, Floats]:
+    """Return the log posterior, its gradient in ``x`` and each mode's share, given each mode's
+    log-likelihood. ``d_location`` is any further gradient in the locations, and is overwritten."""
+    (modes, own), size, numbers = t.pull.shape, t.order.size, t.centre.size
+    subjects, precision, inverse = t.subject[-1] + 1, at.precision.matrix, at.inverse
+    out, d_precision, d_anchor = (
+        np.zeros(size + numbers + subjects * own),
+        np.zeros((own, own)),
+        np.zeros(own),
+    )
+    gap, g, white, log_density = np.empty(own), np.empty(own), np.empty(own), np.empty(modes)
     for s in range(modes):
         log_density[s] = loglik[s] + at.log_own[s]
     total, shares = weigh_modes(t.subject, log_density)
     for s in range(modes):
-        share, e = shares[s], size + spreads + t.subject[s] * own
+        share, e = shares[s], size + numbers + t.subject[s] * own
         if share == 0:
             continue
         for j in range(own):
-            gap = at.coefs[s, t.order[j]] - at.location[j]
-            g[j] = d_coefs[s, t.order[j]] - precision[j] * gap + (j == t.axis) * at.d_membership[s]
-            d_location[j] += share * precision[j] * gap
-            d_precision[j] -= share * 0.5 * gap * gap
-            slope = 0.0
+            gap[j] = at.coefs[s, t.order[j]] - at.location[j]
+            d_anchor[j] += share * gap[j]
+        for j in range(own):
+            g[j], white[j] = d_coefs[s, t.order[j]] + (j == t.axis) * at.d_membership[s], 0.0
+            for k in range(own):
+                g[j] -= precision[j, k] * gap[k]
             for k in range(j + 1):
-                slope += inverse[s, j, k] * g[k]
-            white[j] = share * slope
+                white[j] += share * inverse[s, j, k] * g[k]
             out[e + j] += white[j]
         for j in range(own):
-            solved = through_root = 0.0
+            solved = 0.0
             for i in range(j, own):
                 part = inverse[s, i, j] * white[i]
-                through_root += inverse[s, i, j] * (
-                    x[e + i] * (solved + part / 2) + share * inverse[s, i, j] / 2
-                )
+                through_root = x[e + i] * (solved + part / 2) + share * inverse[s, i, j] / 2
+                for k in range(i + 1):
+                    d_precision[j, k] -= inverse[s, i, k] * through_root
                 solved += part
-            d_location[j] += precision[j] * solved
-            d_precision[j] += solved * (at.location[j] - at.mean[s, j]) - through_root
+            d_anchor[j] += solved
+            for k in range(own):
+                d_precision[j, k] += (
+                    solved * (at.location[k] - at.mean[s, k]) - share * gap[j] * gap[k] / 2
+                )
             for k in range(own, size):
                 d_location[k] -= t.curvature[s, j, k] * solved
         for k in range(own, size):
             d_location[k] += share * d_coefs[s, t.order[k]]
 
+    for j in range(own):
+        for k in range(own):
+            d_location[j] += precision[j, k] * d_anchor[k]
+        for k in range(j):
+            d_precision[j, k] = d_precision[k, j] = (d_precision[j, k] + d_precision[k, j]) / 2
+    d_theta = pull_back(t.chart, at.theta, at.precision, d_precision, subjects)
     for j in range(size):
         d_location[j] -= (at.location[j] - t.locations[_MEAN, j]) / t.locations[_SD, j] ** 2
         for k in range(j + 1):
@@ -262,34 +307,34 @@ def backward(
     for j in range(size):
         q = t.widened_by[j]
         if q >= 0:
-            out[j] *= _widening(t, at.u, j)
-            out[size + q] += (1 + out[j] * x[j]) * math.tanh(at.u[q])
-    for j in range(own):
-        q = t.spread_of[j]
-        out[size + q] -= (2 * precision[j] * d_precision[j] + subjects) / math.tanh(at.u[q])
-    for q in range(spreads):
-        tanh = math.tanh(at.u[q])
-        out[size + q] += tanh - (at.spread[q] / t.spreads[_SCALE, q]) ** 2 / tanh
-        out[size + q] *= t.spreads[_U_STEP, q]
-    return at.log_group + total, out
+            out[j] *= _widening(t, at.theta, j)
+            d_theta[q] += (1 + out[j] * x[j]) * math.tanh(at.theta[q])
+    for q in range(numbers):
+        for k in range(q + 1):
+            out[size + k] += t.steps[q, k] * d_theta[q]
+    return at.log_group + total, out, shares
 
 
 @kernel
 def forward_all(t: Transport, draws: Floats) -> tuple[Floats, ...]:
-    """Return the coefficients, locations, spreads, ``log_own`` and ``log_group`` of many draws."""
-    count, size = len(draws), t.order.size
-    coefs, location = np.empty((count, len(t.pull), size)), np.empty((count, size))
-    spread, log_group = np.empty((count, t.spreads.shape[1])), np.empty(count)
-    log_own = np.empty((count, len(t.pull)))
+    """Return the coefficients, locations, precisions, ``log_own`` and ``log_group`` of many draws."""
+    count, size, (modes, own) = len(draws), t.order.size, t.pull.shape
+    coefs, location = np.empty((count, modes, size)), np.empty((count, size))
+    precision, log_own, log_group = (
+        np.empty((count, own, own)),
+        np.empty((count, modes)),
+        np.empty(count),
+    )
     for d in range(count):
         at = forward(t, draws[d])
         log_group[d] = at.log_group
-        for s in range(len(t.pull)):
+        for s in range(modes):
             log_own[d, s] = at.log_own[s]
         for j in range(size):
             location[d, t.order[j]] = at.location[j]
-            for s in range(len(t.pull)):
+            for s in range(modes):
                 coefs[d, s, j] = at.coefs[s, j]
-        for q in range(at.spread.size):
-            spread[d, q] = at.spread[q]
-    return coefs, location, spread, log_own, log_group
+        for j in range(own):
+            for k in range(own):
+                precision[d, j, k] = at.precision.matrix[j, k]
+    return coefs, location, precision, log_own, log_group

@@ -63,7 +63,7 @@ class Search:
     def evaluate(self, x: Floats, subjects: Ints, gradient: bool = True) -> tuple[Floats, Floats]:
         value, slope = self.likelihood(x, subjects, gradient)
         if self.penalty is not None:
-            pull = (x - self.penalty[0]) * self.penalty[1]
+            pull = (x - self.penalty[0]) @ self.penalty[1]
             value, slope = value - 0.5 * ((x - self.penalty[0]) * pull).sum(axis=1), slope - pull
         return value, slope
 
