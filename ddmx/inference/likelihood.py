@@ -7,7 +7,15 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.inference.design.design import Design
-from ddmx.inference.design.layout import WIDTH_AT_WALL, Layout, add_up, collapse, collapse_one, expand, expand_one
+from ddmx.inference.design.layout import (
+    WIDTH_AT_WALL,
+    Layout,
+    add_up,
+    collapse,
+    collapse_one,
+    expand,
+    expand_one,
+)
 from ddmx.observation.model import ObservationModel
 from ddmx.solvers.compiled.decorators import inline, kernel
 from ddmx.solvers.contract import DEFAULT, Cells, Cutoffs, Observations, Solver, score_cells

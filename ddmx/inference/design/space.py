@@ -83,8 +83,8 @@ class Coordinates(Term):
         given, (low, high) = self.role.prior or Prior(), self.usual.tolist()
         sd = (high - low) / 4
         mean = (low + high) / 2 if given.mean is None else given.mean
-        spreads = {"spread": given.spread or sd, "item_spread": given.item_spread or sd / 2}
-        return replace(given, mean=mean, sd=given.sd or sd, **spreads)
+        spread, by_item = given.spread or sd, given.item_spread or sd / 2
+        return replace(given, mean=mean, sd=given.sd or sd, spread=spread, item_spread=by_item)
 
     def prior_table(self) -> Floats:
         """Return rows with each coordinate's prior mean, prior SD and prior scale of spread."""

@@ -71,11 +71,11 @@ class Population:
         """The degrees of freedom of the Wishart distribution behind each own coordinate."""
         return self.linked.sum(axis=1) - 1 + 2.0 * self.shape
 
-    def pool(self, values: Floats) -> Floats:
+    def pool(self, values: np.ndarray) -> Floats:
         """Sum values over the coordinates that share a spread."""
         return np.bincount(self.spread_of, values, len(self.spread_scale)).astype(float)
 
-    def spreads(self, covariance: Floats) -> Floats:
+    def spreads(self, covariance: np.ndarray) -> Floats:
         """Return the spreads of covariances, which run along the last two axes."""
         members = np.eye(len(self.spread_scale))[self.spread_of]
         return np.sqrt(np.diagonal(covariance, 0, -2, -1) @ members / members.sum(axis=0))

@@ -76,7 +76,7 @@ class Target:
         pull = shift * self.population.sd**-2
         gap = at.location[np.argsort(t.order)] - self.population.mean
         total, gradient, shares = backward(t, x, at, loglik, slope, pull[t.order])
-        total += pull @ (gap - shift / 2) + sum(point.log for point in points)
+        total += float(pull @ (gap - shift / 2)) + sum(point.log for point in points)
         d_shift, d_effects = np.split(shares[shares > 0] @ slope[shares > 0], [len(shift)])
         d_shift = gap * self.population.sd**-2 - pull - d_shift
         pairs = zip(self.items, own, points, strict=False)
@@ -92,7 +92,7 @@ class Target:
         return points, np.concatenate([[], *(point.effects for point in points)]), shift
 
     def unpack(self, x: Floats) -> dict[str, Floats]:
-        """Return what many vectors stand for. ``coefs`` and ``log_own`` have a row for each mode."""
+        """Return what many vectors stand for. ``coefs`` and ``log_own`` are by mode."""
         names = "coefs", "location", "precision", "log_own", "log_group"
         found = dict(zip(names, forward_all(self.transport, np.ascontiguousarray(x)), strict=True))
         found["effects"] = np.empty((len(x), len(self.population.item_of)))

@@ -91,7 +91,7 @@ class Transport(NamedTuple):
         return float(np.log(scales).sum() - normals + self.chart.log_constant)
 
 
-def _steps(chart: Chart, centre: Floats, precisions: Floats) -> Floats:
+def _steps(chart: Chart, centre: Floats, precisions: Floats) -> np.ndarray:
     """Return a root of the chart's posterior covariance, from Fisher's information.
 
     ``precisions`` are those of each subject's measured coefficients, errors included.
@@ -317,7 +317,7 @@ def backward(
 
 @kernel
 def forward_all(t: Transport, draws: Floats) -> tuple[Floats, ...]:
-    """Return the coefficients, locations, precisions, ``log_own`` and ``log_group`` of many draws."""
+    """Return many draws' coefficients, locations, precisions, ``log_own`` and ``log_group``."""
     count, size, (modes, own) = len(draws), t.order.size, t.pull.shape
     coefs, location = np.empty((count, modes, size)), np.empty((count, size))
     precision, log_own, log_group = (
