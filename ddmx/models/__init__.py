@@ -1,24 +1,10 @@
 """Parameters, the base classes, the registry and the built-in models."""
 
-from ddmx.models import ddm, double_well, exponential_bound, linear_bound, nlddm, ou
-from ddmx.models.base import Model
-from ddmx.models.density import DensityModel
-from ddmx.models.diffusion import Diffusion
-from ddmx.models.parameter import Parameter
-from ddmx.models.registry import get_model, list_models, register
-
-__all__ = [
-    "DensityModel",
-    "Diffusion",
-    "Model",
-    "Parameter",
-    "ddm",
-    "double_well",
-    "exponential_bound",
-    "get_model",
-    "linear_bound",
-    "list_models",
-    "nlddm",
-    "ou",
-    "register",
-]
+from ddmx.models import ddm, nlddm, variants  # noqa: F401 (importing them registers their models)
+from ddmx.models.base import Model as Model
+from ddmx.models.density import DensityModel as DensityModel
+from ddmx.models.diffusion import Diffusion as Diffusion
+from ddmx.models.parameter import Parameter as Parameter
+from ddmx.models.registry import get_model as get_model
+from ddmx.models.registry import list_models as list_models
+from ddmx.models.registry import register as register
