@@ -12,10 +12,8 @@ from ddmx.errors import DdmxError, unknown
 from ddmx.models.base import Model
 from ddmx.models.parameter import Parameter
 
-SHARES = np.array([0.01, 0.17, 0.34, 0.5, 0.68, 0.83, 0.99])[None, None, :]
-TIMES = np.array([0, 0.0013, 0.017, 0.061, 0.13, 0.27, 0.43, 0.71, 1.3, 2.9, 7.1, 31])[
-    None, :, None
-]
+SHARES = np.array([0.01, 0.17, 0.34, 0.5, 0.68, 0.83, 0.99], ndmin=3)
+TIMES = np.array([0, 0.0013, 0.017, 0.061, 0.13, 0.27, 0.43, 0.71, 1.3, 2.9, 7.1, 31], ndmin=3).mT
 """Where the checks probe, at uneven steps so that no periodic model looks constant."""
 TIMING = ("t0", "st0")
 """Trials that differ only in these share one solution, so no method may depend on them."""
@@ -57,9 +55,7 @@ def evaluate(
     All arrays have three axes, the first over the parameter sets in ``values``. A result keeps
     length 1 on an axis that the method did not use.
     """
-    p = {
-        key: _read_only(value[:, None, None]) for key, value in values.items() if key not in TIMING
-    }
+    p = {key: _read_only(values[key][:, None, None]) for key in values if key not in TIMING}
     with np.errstate(all="ignore"):
         return model.probe_methods(partial(_call, model, name, p), shares, t)
 

@@ -14,15 +14,11 @@ from ddmx.models.base import Model
 from ddmx.models.inspection.probes import TIMING, evaluate, spread_values
 
 # Most lie where decisions are made, 5% apart. Each parameter set takes every eighth.
-_TIMES = (
-    np.r_[
-        np.geomspace(1.03e-3, 0.031, 16, endpoint=False),
-        np.geomspace(0.031, 4.1, 96, endpoint=False),
-        np.geomspace(4.1, 59, 16),
-    ]
-    .reshape(-1, 8)
-    .T
-)
+_TIMES = np.r_[
+    np.geomspace(1.03e-3, 0.031, 16, endpoint=False),
+    np.geomspace(0.031, 4.1, 96, endpoint=False),
+    np.geomspace(4.1, 59, 16),
+].reshape(8, -1, order="F")
 _SHARES = (0.003 + 0.994 * (0.754878 * np.arange(_TIMES.size) % 1)).reshape(_TIMES.shape)
 
 
@@ -103,14 +99,12 @@ def _dynamics_change(model: Model, stored: Mapping[str, Any]) -> str | None:
         same = (abs(now - then) <= 1e-9 + 1e-6 * abs(then)) | (np.isnan(now) & np.isnan(then))
         if not same.all():
             argument = next(key for key in found if key not in model.defining_methods)
-            same, now, then, x, t = np.broadcast_arrays(
-                same, now, then, found[argument], stored["times"]
-            )
+            x, t = found[argument], stored["times"]
+            same, now, then, x, t = np.broadcast_arrays(same, now, then, x, t)
             k, i = np.argwhere(~same)[0]
-            state = f"{argument}={x[k, i]:.4g}, "
             setting = ", ".join(f"{key}={value[k]:g}" for key, value in stored["values"].items())
             return (
                 f"{method}() gives {now[k, i]:.7g} where it gave {then[k, i]:.7g} "
-                f"(at {state}t={t[k, i]:g}, {setting})"
+                f"(at {argument}={x[k, i]:.4g}, t={t[k, i]:g}, {setting})"
             )
     return None
