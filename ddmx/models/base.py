@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
-from ddmx.errors import DdmxError, UnresolvedError, unknown
+from ddmx.errors import DdmxError, UnresolvedError, check_count, require_known
 from ddmx.models.parameter import NON_NEGATIVE, SHARE, TIME, Parameter, Variability
 from ddmx.observation.model import ObservationModel
 from ddmx.responses import codes_of, index_of
@@ -80,7 +80,7 @@ class Model:
 
         Two responses are coded -1 and +1, and more are coded from 0.
         """
-        return _log_probability(self, rt, response, parameters, cumulative=False)
+        return _log_probability(self, rt, response, resolve(self, parameters), cumulative=False)
 
     def pdf(self, rt: ArrayLike, response: ArrayLike, **parameters: ArrayLike) -> Floats:
         """Return the density of ``response`` at ``rt``; it integrates to P(response)."""
@@ -88,7 +88,7 @@ class Model:
 
     def cdf(self, rt: ArrayLike, response: ArrayLike, **parameters: ArrayLike) -> Floats:
         """Return the probability of ``response`` by time ``rt``, which may be infinite."""
-        log = _log_probability(self, rt, response, parameters, cumulative=True)
+        log = _log_probability(self, rt, response, resolve(self, parameters), cumulative=True)
         return np.exp(np.minimum(log, 0.0))
 
     def simulate(
@@ -99,9 +99,8 @@ class Model:
 
         from ddmx.data import with_responses
 
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise DdmxError(f"n must be a whole number of trials; got {n!r}.")
-        values, counts = _as_cells(resolve(self, parameters), (n,))
+        shape = (check_count("n", n, 0),)
+        values, counts = _as_cells(resolve(self, parameters), shape)
         rng, codes = np.random.default_rng(seed), codes_of(self.n_responses)
         rt, index = ObservationModel(self.solver()).sample(values, counts, rng)
         require_resolved(self, rt)
@@ -137,9 +136,7 @@ class Model:
 
 def resolve(model: Model, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
     """Return every parameter of ``model`` as a checked array, with defaults filled in."""
-    for name in given:
-        if name not in model.parameters:
-            raise unknown(f"{model.name} parameter", name, model.parameters)
+    require_known(f"{model.name} parameter", given, model.parameters)
     values = {}
     for name, parameter in model.parameters.items():
         value = given.get(name, parameter.default)
@@ -182,14 +179,10 @@ def _flat(array: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def _log_probability(
-    model: Model,
-    rt: ArrayLike,
-    response: ArrayLike,
-    parameters: Mapping[str, ArrayLike],
-    cumulative: bool,
+    model: Model, rt: ArrayLike, response: ArrayLike, given: dict[str, Floats], cumulative: bool
 ) -> Floats:
     """Return the log density or the log CDF. A missing RT or response gives NaN."""
-    given, codes = resolve(model, parameters), codes_of(model.n_responses).tolist()
+    codes = codes_of(model.n_responses).tolist()
     time, code = np.asarray(rt, dtype=float), np.asarray(response, dtype=float)
     shape = np.broadcast(time, code, *given.values()).shape
     time, code = _flat(time, shape), _flat(code, shape)

@@ -58,9 +58,8 @@ class DDM(ConstantDrift):
 
     def check_values(self, values: Mapping[str, Floats], estimated: Collection[str] = ()) -> None:
         super().check_values(values)
-        if ("sv" in estimated or ("sv" in values and values["sv"].any())) and (
-            change := self._departure()
-        ):
+        varies = "sv" in estimated or ("sv" in values and values["sv"].any())
+        if varies and (change := self._departure()):
             setting = "a free sv" if "sv" in estimated else f"sv={values['sv'].max():g}"
             raise DdmxError(
                 f"{type(self).__name__} {change}, so it cannot have {setting}: only the closed "

@@ -45,9 +45,5 @@ class DensityModel(Model):
         self, call: Callable[..., Floats], shares: Floats, t: Floats
     ) -> dict[str, Any]:
         response = (shares * self.n_responses).astype(np.int64)
-        density = call("log_density", t, response)
-        return {
-            "response": response,
-            "log_density": density,
-            "log_survival": call("log_survival", t),
-        }
+        density, survival = call("log_density", t, response), call("log_survival", t)
+        return {"response": response, "log_density": density, "log_survival": survival}

@@ -11,8 +11,8 @@ import pytest
 import ddmx
 from ddmx import DdmxError, Diffusion, Parameter
 from ddmx.models import registry
+from ddmx.models.code.fingerprint import fingerprint
 from ddmx.models.inspection import checks
-from ddmx.models.registry import model_fingerprint
 
 SOURCE = """
 import numpy as np
@@ -45,7 +45,7 @@ def define(**members):
 
 def run(source, module="__main__"):
     exec(source, {"__name__": module})
-    return model_fingerprint(ddmx.get_model("bent"))
+    return fingerprint(ddmx.get_model("bent"), registry.plugin_models())
 
 
 @pytest.mark.parametrize(
@@ -141,10 +141,13 @@ def test_a_new_process_finds_entry_points_without_loading_numba(tmp_path):
     (info / "entry_points.txt").write_text("[ddmx.models]\nbent = lab_models\n")
     script = """
         import sys, ddmx
-        from ddmx.models.registry import model_fingerprint
-        print(*(model_fingerprint(ddmx.get_model(name)) for name in ("bent", "ou")))
+        from ddmx.models.code.fingerprint import fingerprint
+        from ddmx.models.registry import plugin_models
+        print(*(fingerprint(ddmx.get_model(name), plugin_models()) for name in ("bent", "ou")))
         assert "numba" not in sys.modules
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert printed.stdout.split() == [run(SOURCE), model_fingerprint(ddmx.get_model("ou"))]
+    bent = run(SOURCE)
+    built_in = fingerprint(ddmx.get_model("ou"), registry.plugin_models())
+    assert printed.stdout.split() == [bent, built_in]
