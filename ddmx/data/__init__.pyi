@@ -1,4 +1,8 @@
+from .codes import require_two_responses as require_two_responses
+from .codes import response_codes as response_codes
+from .codes import response_labels as response_labels
 from .codes import response_mapping as response_mapping
+from .codes import with_responses as with_responses
 from .cutoffs import rt_range as rt_range
 from .operations import add_history as add_history
 from .operations import as_trials as as_trials
@@ -13,9 +17,5 @@ from .published import fetch as fetch
 from .reading.paths import source_files as source_files
 from .reading.reader import read_table as read_table
 from .reading.reader import read_trials as read_trials
-from .responses import require_two_responses as require_two_responses
-from .responses import response_codes as response_codes
-from .responses import response_labels as response_labels
-from .responses import with_responses as with_responses
 from .row_counts import exclusions as exclusions
 from .trials import is_trial as is_trial

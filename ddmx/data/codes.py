@@ -1,4 +1,4 @@
-"""Mappings from a file's codes to those of the trials, and the record of those that were applied.
+"""The codes of the responses, the mappings that lead to them, and the record of both.
 
 A mapping gives each code, as text, its side (+1 or -1), or its position among three or more
 responses. An empty one stands for numbers that are signed already, and `REVERSED` for signed
@@ -17,8 +17,8 @@ import xarray as xr
 from ddmx.arrays import Floats
 from ddmx.data.columns import as_numbers, fold, is_numeric, label, listed, matches
 from ddmx.data.levels import plain
-from ddmx.data.responses import require_two_responses, response_labels
 from ddmx.errors import DdmxError
+from ddmx.responses import codes_of
 
 CodeMap: TypeAlias = dict[str, int]
 ZERO_ONE: CodeMap = {"1": 1, "0": -1}
@@ -26,6 +26,48 @@ PLUS_MINUS: CodeMap = {"1": 1, "-1": -1}
 MINUS_PLUS: CodeMap = {"-1": 1, "1": -1}
 REVERSED: CodeMap = {"negative": 1, "positive": -1}
 _MARK = "ddmx_coded"
+
+
+def response_labels(trials: xr.Dataset | pd.DataFrame) -> list[Any] | None:
+    """Return the labels of three or more responses in the order of their codes, or None for two."""
+    stored = trials.attrs.get("responses")
+    return None if stored is None else list(json.loads(stored))
+
+
+def response_codes(trials: xr.Dataset) -> Floats:
+    """Return the values that ``response`` can take: -1 and +1, or 0 to N - 1 for more than two."""
+    labels = response_labels(trials)
+    return codes_of(2 if labels is None else len(labels))
+
+
+def with_responses(trials: xr.Dataset, labels: Iterable[Any] | None) -> xr.Dataset:
+    """Declare the responses of trials that are coded already. No value changes.
+
+    Parameters
+    ----------
+    trials
+        Trials whose ``response``, and ``stimulus`` if they have one, are positions in ``labels``.
+    labels
+        Three or more labels, as text or numbers. Two labels, or None, declare ordinary trials,
+        whose responses are -1 and +1.
+    """
+    trials = trials.copy()
+    trials.attrs.pop("responses", None)
+    if labels is None:
+        return trials
+    names = [name.item() if isinstance(name, np.generic) else name for name in labels]
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise DdmxError(f"List two or more responses, each once, not {names}.")
+    return trials if len(names) == 2 else trials.assign_attrs(responses=json.dumps(names))
+
+
+def require_two_responses(trials: xr.Dataset, what: str) -> None:
+    """Refuse trials with three or more responses, saying that ``what`` needs two."""
+    if labels := response_labels(trials):
+        raise DdmxError(
+            f"{what} needs two responses, but these trials have {len(labels)}: {labels}. Divide "
+            "them in two with `upper` and `lower` in read_trials."
+        )
 
 
 def sides_of(upper: Sequence[Any], lower: Sequence[Any]) -> CodeMap:

@@ -26,10 +26,10 @@ _WORDS = {"true": "1", "false": "0"}
 
 def label(value: Any) -> str:
     """Return a value as text, so that 1, 1.0 and True all read "1"."""
-    if isinstance(value, Real | np.bool_):
-        number = float(value)
-        exact = int(value) if isinstance(value, int | np.integer) else None
-        return str(exact if exact is not None else int(number) if number.is_integer() else number)
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(int(value))
+    if isinstance(value, Real):
+        return str(int(number) if (number := float(value)).is_integer() else number)
     return normalize("NFC", str(value)).replace("\u00a0", " ").strip(_PADDING)
 
 

@@ -15,8 +15,6 @@ from ddmx.data.options import as_list
 from ddmx.errors import DdmxError
 
 SLOWEST_RT = 100.0  # a judgement: a larger number is in milliseconds, or marks a missing RT
-Conditions = Mapping[str, Mapping[str, Any]]
-"""For each column, its operators and their values."""
 _ROUNDING = 0.000_501  # a copy of the RT may be rounded to whole milliseconds
 
 
@@ -53,8 +51,8 @@ class Cutoffs:
         ]
         return {"cuts": cuts, "tied": self.tied}
 
-    def note(self, frame: pd.DataFrame, rule: Conditions, words: str, keep: bool) -> bool:
-        """Record a rule that keeps or drops the rows that meet it. Say whether it reads the RT."""
+    def note(self, frame: pd.DataFrame, rule: Mapping[str, Any], words: str, keep: bool) -> bool:
+        """Record a rule, given as each column's operators. Say whether it reads the RT."""
         units = {name: _units_per_second(frame, name) for name in rule}
         timed = [name for name in rule if units[name] or name in self.tied]
         tests = [(key, value, units[name]) for name in timed for key, value in rule[name].items()]

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -12,15 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data.columns import (
-    as_numbers,
-    as_text,
-    find_column,
-    is_numeric,
-    label,
-    matches,
-    require_column,
-)
+from ddmx.data import columns
+from ddmx.data.columns import as_numbers, as_text, is_numeric, label, matches
 from ddmx.data.cutoffs import SLOWEST_RT, Cutoffs
 from ddmx.data.levels import plain
 from ddmx.data.options import Filter, as_list
@@ -39,7 +32,8 @@ _OPERATORS = ["eq", "ne", "in", "not_in", *_ORDER, "contains", "missing"]
 class RowFilter:
     """The rows still in play, how many have left for each reason, and the cuts on the RT.
 
-    It carries on from the record of ``earlier`` trials.
+    It carries on from the record of ``earlier`` trials. A table that it filters may give the file's
+    names for ``rt`` and ``response`` in its ``attrs``.
     """
 
     def __init__(self, unanswered: Bools, earlier: xr.Dataset) -> None:
@@ -58,42 +52,46 @@ class RowFilter:
             dropped_unanswered=self.dropped_unanswered,
         )
 
-    def remove_by_outcome(self, rows: Any, reason: str) -> None:
-        """Remove ``rows`` that were picked by their response or their RT."""
-        self.dropped_unanswered |= bool((self.kept & self.unanswered & np.asarray(rows)).any())
-        self.remove(rows, reason)
+    def remove(self, rows: Any, reason: str, by_outcome: bool = False) -> None:
+        """Remove ``rows``, which were picked ``by_outcome`` if by their response or their RT.
 
-    def remove(self, rows: Any, reason: str) -> None:
-        """Remove ``rows``. A row counts under the first reason that removes it."""
+        A row counts under the first reason that removes it.
+        """
         leaving = self.kept & np.asarray(rows)
+        self.dropped_unanswered |= by_outcome and bool((leaving & self.unanswered).any())
         if leaving.any():
             self.counts[reason] += int(leaving.sum())
             self.kept = self.kept & ~leaving
 
     def keep(self, frame: pd.DataFrame, rules: Filter, prefix: str = "") -> None:
         """Remove the rows that fail any condition."""
-        for rule in _rules(rules):
-            for name, test in rule.items():
-                passed, words = _evaluate(frame, name, test, unanswered=True)
-                remove = self._note(frame, {name: test}, words, keep=True)
-                remove(~passed, f"{prefix}failed {words}")
+        for rule in _conditions(rules):
+            self._apply(frame, rule, keep=True, prefix=f"{prefix}failed ")
 
     def drop(self, frame: pd.DataFrame, rules: Filter) -> None:
         """Remove the rows that meet all the conditions of any one rule."""
         for rule in filter(None, _rules(rules)):
-            tests = [_evaluate(frame, *condition, unanswered=False) for condition in rule.items()]
-            words = " and ".join(words for _, words in tests)
-            remove = self._note(frame, rule, words, keep=False)
-            remove(np.all([passed for passed, _ in tests], axis=0), words)
+            self._apply(frame, rule, keep=False, prefix="")
 
-    def _note(
-        self, frame: pd.DataFrame, rule: Mapping[str, Any], words: str, keep: bool
-    ) -> Callable[[Any, str], None]:
-        """Record a rule's cut on the RT, and return the way to remove its rows."""
-        tests = {require_column(frame, name): _operators(test) for name, test in rule.items()}
+    def _apply(self, frame: pd.DataFrame, rule: Mapping[str, Any], keep: bool, prefix: str) -> None:
+        """Keep or drop the rows that meet a rule, and record its cut on the RT."""
+        tests, met, phrases = {}, np.ones(len(frame), dtype=bool), []
+        for given, test in rule.items():
+            name = columns.require_column(frame, given)
+            column = plain(frame[name])
+            tests[name] = test if isinstance(test, Mapping) else {"eq": test}
+            for key, value in tests[name].items():
+                passed, phrase = _compare(column, key, value)
+                if name in ("rt", frame.attrs.get("rt")) and key in _ORDER:
+                    _require_seconds(value)
+                    passed = np.where(column.isna(), keep, passed)  # no cut removes omissions
+                met &= np.asarray(passed, dtype=bool)
+                phrases.append(f"{name} {phrase}")
+        words = " and ".join(phrases)
         timed = self.cutoffs.note(frame, tests, f"{'keep' if keep else 'drop'} {words}", keep)
         outcomes = {"response", "omitted", frame.attrs.get("response")}
-        return self.remove_by_outcome if timed or outcomes & tests.keys() else self.remove
+        by_outcome = timed or not outcomes.isdisjoint(tests)
+        self.remove(~met if keep else met, prefix + words, by_outcome)
 
     def require_rows(self) -> None:
         """Refuse a result without rows, saying where they went."""
@@ -102,12 +100,10 @@ class RowFilter:
             raise DdmxError(f"No trials are left ({reasons or 'the table has no rows'}).")
 
 
-def split_rules(
-    rules: Filter, columns: Iterable[str], whole: bool
-) -> tuple[list[Mapping[str, Any]], list[Mapping[str, Any]]]:
-    """Return the rules on ``columns``, and the others. Conditions part unless ``whole``."""
-    parts = _rules(rules) if whole else [{k: v} for r in _rules(rules) for k, v in r.items()]
-    ready = [all(find_column(columns, name) for name in rule) for rule in parts]
+def split_rules(rules: Filter, names: Iterable[str], whole: bool) -> tuple[Filter, Filter]:
+    """Return the rules on the columns ``names``, and the rest. Conditions part unless ``whole``."""
+    parts = _rules(rules) if whole else _conditions(rules)
+    ready = [all(columns.find_column(names, name) for name in rule) for rule in parts]
     return list(compress(parts, ready)), [r for r, ok in zip(parts, ready, strict=True) if not ok]
 
 
@@ -118,31 +114,18 @@ def _rules(rules: Filter) -> list[Mapping[str, Any]]:
     return listed
 
 
-def _operators(test: Any) -> Mapping[str, Any]:
-    return test if isinstance(test, Mapping) else {"eq": test}
+def _conditions(rules: Filter) -> list[Mapping[str, Any]]:
+    """Return a rule of its own for each condition."""
+    return [{name: test} for rule in _rules(rules) for name, test in rule.items()]
 
 
-def _evaluate(frame: pd.DataFrame, name: str, test: Any, unanswered: bool) -> tuple[Bools, str]:
-    """Return the rows that pass, and the test in words.
-
-    ``unanswered`` is what a comparison on ``rt`` gives where there is no RT: a cut on RT never
-    removes an omission. ``frame.attrs["rt"]`` may hold another name of that column.
-    """
-    name = require_column(frame, name)
-    column = plain(frame[name])
-    passed, words = np.ones(len(frame), dtype=bool), []
-    for key, value in _operators(test).items():
-        result, phrase = _compare(column, key, value)
-        if name in ("rt", frame.attrs.get("rt")) and key in _ORDER:
-            if np.isfinite(value) and value > SLOWEST_RT:
-                raise DdmxError(f"Filters on rt are in seconds; {value} looks like milliseconds.")
-            result = np.where(column.isna(), unanswered, result)
-        passed &= np.asarray(result, dtype=bool)
-        words.append(f"{name} {phrase}")
-    return passed, " and ".join(words)
+def _require_seconds(value: float) -> None:
+    if SLOWEST_RT < value < np.inf:
+        raise DdmxError(f"Filters on rt are in seconds; {value} looks like milliseconds.")
 
 
 def _compare(column: pd.Series, key: str, value: Any) -> tuple[Any, str]:
+    """Return the rows that pass, and the test in words."""
     if key in _ORDER:
         if not isinstance(value, Real):
             raise DdmxError(f"The filter {key!r} on {column.name!r} needs a number, not {value!r}.")

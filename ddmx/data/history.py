@@ -31,7 +31,8 @@ def lag_columns(
     names = lag_names(frame, history)
     order = np.argsort(pd.factorize(frame["subject"])[0], kind="stable")
     rows = frame.iloc[order].reset_index(drop=True)
-    stretch = _stretches(rows, history.within, None if files is None else files[order])
+    keys = _edge_keys(rows, history.within) + ([] if files is None else [files[order]])
+    stretch = np.cumsum(np.diff(keys, axis=1, prepend=-2).any(axis=0))  # numbers the unbroken runs
     counter = _counter(rows, history.counter)
     lagged = {}
     for lag in history.lags:
@@ -46,15 +47,11 @@ def lag_columns(
     return lagged
 
 
-def _stretches(
-    rows: pd.DataFrame, within: list[str] | None, files: np.ndarray | None
-) -> np.ndarray:
-    """Number the unbroken runs of rows."""
+def _edge_keys(rows: pd.DataFrame, within: list[str] | None) -> list[np.ndarray]:
+    """Return, as integers, each column in which a change ends the history."""
     if within is None:
         within = [found for name in _EDGES if (found := find_column(rows, name))]
-    keys = [pd.factorize(rows[require_column(rows, name)])[0] for name in ["subject", *within]]
-    keys += [] if files is None else [files]
-    return np.cumsum(np.diff(keys, axis=1, prepend=-2).any(axis=0))
+    return [pd.factorize(rows[require_column(rows, name)])[0] for name in ["subject", *within]]
 
 
 def _counter(rows: pd.DataFrame, name: str | Literal[False] | None) -> np.ndarray:

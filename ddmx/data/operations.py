@@ -16,7 +16,6 @@ from ddmx.data.levels import level_attrs, plain
 from ddmx.data.options import Filter, History, as_list
 from ddmx.data.reading.new_trials import conform, read_like
 from ddmx.data.reading.reader import read_trials
-from ddmx.data.responses import response_labels, with_responses
 from ddmx.data.row_counts import describe_trials
 from ddmx.data.trials import code_once, from_frame, long_table, validated, with_codes
 
@@ -46,7 +45,7 @@ def as_trials(
         if not isinstance(source, xr.Dataset):
             return read_like(source, like, placeholder_rt)
         if not codes.is_coded(source):
-            source = with_responses(source, response_labels(like))
+            source = codes.with_responses(source, codes.response_labels(like))
         return conform(validated(source), like)
     if not isinstance(source, xr.Dataset):
         return read_trials(source)
@@ -99,8 +98,7 @@ def select(
     row_filter.keep(view, [*as_list(keep or {}), equal])
     row_filter.drop(view, drop or {})
     row_filter.require_rows()
-    selected = from_frame(frame[row_filter.kept], like=trials)
-    return row_filter.record(selected)
+    return row_filter.record(from_frame(frame[row_filter.kept], like=trials))
 
 
 def add_history(
@@ -151,7 +149,7 @@ def summary(trials: xr.Dataset) -> str:
 def data_hash(trials: xr.Dataset) -> str:
     """Return the SHA-256 of the content and declared levels, whatever the padding or layout."""
     frame = to_frame(trials).drop(columns="trial")
-    labels = response_labels(frame)
+    labels = codes.response_labels(frame)
     digest = hashlib.sha256(json.dumps(labels).encode() if labels else b"")
     for name in sorted(frame):
         column, levels = plain(frame[name]), []
@@ -161,8 +159,7 @@ def data_hash(trials: xr.Dataset) -> str:
         else:
             values, found = pd.factorize(column)
             levels = [str(level) for level in found]
-        digest.update(
-            json.dumps([name, len(values), levels, *level_attrs(frame[name]).values()]).encode()
-        )
+        heading = [name, len(values), levels, *level_attrs(frame[name]).values()]
+        digest.update(json.dumps(heading).encode())
         digest.update(values.astype("<f8").tobytes())
     return digest.hexdigest()

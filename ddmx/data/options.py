@@ -95,16 +95,11 @@ class ReadOptions(TableOptions):
         count = len(self.responses)
         if count == 1 or len({label(code) for code in self.responses}) < count:
             raise DdmxError(f"`responses` must list two or more, each once, not {self.responses}.")
-        others = {
-            "upper": self.upper,
-            "lower": self.lower,
-            "negative_rt": self.negative_rt == "lower",
-        }
+        others = ["upper", "lower"]
+        if self.negative_rt == "lower":
+            others.append("negative_rt")
         if count > 2:
-            others |= {
-                "stimulus_upper": self.stimulus_upper,
-                "stimulus_signed": self.stimulus_signed,
-            }
-        if count and (given := [name for name, value in others.items() if value]):
+            others += ["stimulus_upper", "stimulus_signed"]
+        if count and (given := [name for name in others if getattr(self, name)]):
             raise DdmxError(f"`responses` and `{given[0]}` both say what the codes mean. Give one.")
         return self

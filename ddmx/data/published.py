@@ -47,22 +47,17 @@ def fetch(name: str) -> Path:
         raise unknown("published data set", name, table.index)
     entry = entries.iloc[0]
     path = Path(os.environ.get("DDMX_DATA") or pooch.os_cache("ddmx")).expanduser() / entry["file"]
-    if not path.exists():
-        _download(entry["url"], entry["sha256"], path)
-    elif entry["sha256"] and pooch.file_hash(str(path)) != entry["sha256"]:
-        raise DdmxError(f"{path} differs from the published file. Delete it to fetch it again.")
-    return path
-
-
-def _download(url: str, sha256: str, path: Path) -> None:
-    import pooch
-
+    url, sha256 = entry["url"], entry["sha256"] or None
+    if path.exists():
+        if sha256 and pooch.file_hash(str(path)) != sha256:
+            raise DdmxError(f"{path} differs from the published file. Delete it to fetch it again.")
+        return path
     logger = pooch.get_logger()
     level = logger.level
     logger.setLevel("WARNING")
     try:
         downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-        pooch.retrieve(url, sha256 or None, path.name, path.parent, downloader=downloader)
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
     except (OSError, ValueError) as error:
         raise UnavailableError(
             f"Cannot fetch {path.name} ({type(error).__name__}). Download {url} to {path}, "
@@ -70,3 +65,4 @@ def _download(url: str, sha256: str, path: Path) -> None:
         ) from error
     finally:
         logger.setLevel(level)
+    return path

@@ -10,8 +10,7 @@ import xarray as xr
 
 from ddmx.data import codes
 from ddmx.data.levels import as_factor, is_factor, level_attrs, levels_of, plain
-from ddmx.data.responses import response_codes, response_labels, with_responses
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known, unknown
 from ddmx.limits import check_limit
 
 DIMS = ("subject", "trial")
@@ -67,7 +66,7 @@ def validated(source: xr.Dataset) -> xr.Dataset:
     rt, response = trials["rt"], trials["response"]
     if rt.dtype.kind not in "iuf" or response.dtype.kind not in "iuf":
         raise DdmxError("rt and response must be numbers. Use ddmx.read_trials to code them.")
-    if (labels := response_labels(trials)) is not None and len(labels) < 3:
+    if (labels := codes.response_labels(trials)) is not None and len(labels) < 3:
         raise DdmxError(f"The attribute 'responses' is {labels}. Drop it; code two as -1 and +1.")
     omitted = trials.get("omitted", xr.zeros_like(rt, dtype=bool))
     trials = trials.assign(
@@ -77,14 +76,14 @@ def validated(source: xr.Dataset) -> xr.Dataset:
     )
     _check_values(trials)
     # With declared levels, no formula fits a slope over the codes 0, 1, 2.
-    levels = json.dumps(response_codes(trials).tolist())
+    levels = json.dumps(codes.response_codes(trials).tolist())
     factors = _response_columns(trials) if labels else []
     return trials.assign({name: trials[name].assign_attrs(levels=levels) for name in factors})
 
 
 def _response_columns(trials: xr.Dataset) -> list[str]:
     """Return the further columns that hold the codes of three or more responses."""
-    valid, found = response_codes(trials), []
+    valid, found = codes.response_codes(trials), []
     for name in column_names(trials):
         if name == "stimulus" or codes.history_role(name) or name in codes.column_codes(trials):
             values = trials[name].where(is_trial(trials)).to_series().dropna()
@@ -119,7 +118,7 @@ def _with_dims(trials: xr.Dataset) -> xr.Dataset:
 
 def _check_values(trials: xr.Dataset) -> None:
     rt, response, omitted = (trials[name].to_numpy() for name in CORE)
-    answered, valid = ~np.isnan(rt), response_codes(trials)
+    answered, valid = ~np.isnan(rt), codes.response_codes(trials)
     expected = "+1 or -1" if len(valid) == 2 else f"a whole number from 0 to {len(valid) - 1}"
     faults = {
         "rt must be positive and finite": answered & ((rt <= 0) | np.isinf(rt)),
@@ -160,18 +159,16 @@ def long_table(trials: xr.Dataset, columns: Iterable[str] | None = None) -> pd.D
     real = is_trial(trials).to_numpy()
     subject, trial = np.nonzero(real)
     table = {"subject": trials.indexes["subject"].take(subject).array, "trial": trial}
-    for name in dict.fromkeys([*CORE, *wanted]):
-        if name in DIMS:
-            continue
-        if name not in available:
-            raise unknown("column", name, available)
+    names = [name for name in dict.fromkeys([*CORE, *wanted]) if name not in DIMS]
+    require_known("column", names, available)
+    for name in names:
         values = trials.variables[name].set_dims(trials["rt"].sizes).to_numpy()[real]
         if values.dtype.kind in "OUT":
             text = pd.Series(values, dtype="str")
             values = text.mask(text == "")
         table[name] = as_factor(pd.Series(values, name=name, copy=False), levels_of(trials[name]))
     frame = pd.DataFrame(table, copy=False)
-    if response_labels(trials) is None:
+    if codes.response_labels(trials) is None:
         return codes.mark_table(frame, codes.column_codes(trials))
     frame.attrs["responses"] = trials.attrs["responses"]
     frame.attrs["response_columns"] = ["response", *_response_columns(trials)]
@@ -188,11 +185,8 @@ def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Datase
     position = pd.Series(row).groupby(row).cumcount().to_numpy()
     shape = (len(subjects), int(position.max()) + 1)
     check_limit("subjects", shape[0], "Check that `subject` names the right column.")
-    check_limit(
-        "bytes in one array",
-        8 * shape[0] * shape[1] * frame.shape[1],
-        "Every subject is padded to the longest: check `subject`, or read fewer columns.",
-    )
+    remedy = "Every subject is padded to the longest: check `subject`, or read fewer columns."
+    check_limit("bytes in one array", 8 * shape[0] * shape[1] * frame.shape[1], remedy)
     variables = {}
     for name, column in frame.drop(columns=list(DIMS), errors="ignore").items():
         values, fill = _storable(plain(column))
@@ -201,7 +195,7 @@ def from_frame(frame: pd.DataFrame, like: xr.Dataset | None = None) -> xr.Datase
         variables[name] = (DIMS, padded, level_attrs(column))
     coords = {"subject": np.array(subjects.tolist()), "trial": np.arange(shape[1])}
     if like is None:
-        return with_responses(xr.Dataset(variables, coords), response_labels(frame))
+        return codes.with_responses(xr.Dataset(variables, coords), codes.response_labels(frame))
     return xr.Dataset(variables, coords, dict(like.attrs))
 
 

@@ -8,18 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data.columns import (
-    as_numbers,
-    as_text,
-    find_column,
-    fold,
-    is_numeric,
-    label,
-    listed,
-    require_column,
-    stray_text,
-    tidy,
-)
+from ddmx.data import columns
+from ddmx.data.codes import with_responses
+from ddmx.data.columns import as_numbers, as_text, find_column, fold, is_numeric, label, listed
 from ddmx.data.cutoffs import Cut
 from ddmx.data.filters import RowFilter, split_rules
 from ddmx.data.history import lag_columns, lag_names
@@ -30,7 +21,6 @@ from ddmx.data.reading.paths import numeric_order
 from ddmx.data.reading.raw_table import Table
 from ddmx.data.reading.recodes import tied_columns
 from ddmx.data.reading.response_times import check_rts, seconds
-from ddmx.data.responses import with_responses
 from ddmx.data.row_counts import reading, record
 from ddmx.data.trials import from_frame, validated
 from ddmx.errors import DdmxError
@@ -39,6 +29,8 @@ SUBJECT_NAMES = (
     *("subject", "subj_idx", "subj", "subject_id", "subject_nr"),
     *("participant", "participant_id"),
 )
+USUAL_NAMES = {"subject": SUBJECT_NAMES} | {n: (n,) for n in ("rt", "response", "stimulus")}
+_ID_NAMES = {fold(name) for name in SUBJECT_NAMES}
 _COPY = "For a factor, copy it with `recode` and declare the copy."
 _INSTEAD_OF_LEVELS = {
     "subject": "Order the subjects after reading, with trials.sel(subject=[...]).",
@@ -90,9 +82,8 @@ class TrialBuilder:
         coder = Coder(self.table, options, self.decided, self.row_filter.kept, trial_rows)
         coded = self._role_columns(coder)
         names = self._other_names(coded)
-        frame = pd.DataFrame(
-            coded | {new: self.frame[old] for old, new in names.items()}, copy=False
-        )
+        others = {new: self.frame[old] for old, new in names.items()}
+        frame = pd.DataFrame(coded | others, copy=False)
         lags = lag_names(frame, options.history) if options.history else {}
         copied = {new: name for new, (name, _) in lags.items()}
         signed = coder.other_columns(frame, copied, self.sources)
@@ -145,11 +136,9 @@ class TrialBuilder:
     def _find_roles(self) -> dict[str, str]:
         """Return the file's column for each role that it fills."""
         found = {}
-        for role in ("subject", "rt", "response", "stimulus"):
-            given = getattr(self.options, role)
-            usual = SUBJECT_NAMES if role == "subject" else [role]
-            if given:
-                found[role] = require_column(self.frame, given)
+        for role, usual in USUAL_NAMES.items():
+            if given := getattr(self.options, role):
+                found[role] = columns.require_column(self.frame, given)
             elif given is None and (name := find_column(self.frame, *usual)):
                 found[role] = name
         for role in ["rt"] if self.options.negative_rt == "lower" else ["rt", "response"]:
@@ -160,10 +149,9 @@ class TrialBuilder:
                 )
         for name in found.values():
             self.table.require_everywhere(name)
-        if "subject" not in found and self.options.subject is None:
-            likely = [n for n in self.frame if re.search("subj|partic|^(id|pp|pid|sub)$", fold(n))]
-            if likely:
-                self.table.notes.append(f"Read as one subject; is it subject={likely[0]!r}?")
+        likely = [n for n in self.frame if re.search("subj|partic|^(id|pp|pid|sub)$", fold(n))]
+        if likely and "subject" not in found and self.options.subject is None:
+            self.table.notes.append(f"Read as one subject; is it subject={likely[0]!r}?")
         return found
 
     def _responses(self) -> pd.Series:
@@ -179,20 +167,17 @@ class TrialBuilder:
         row_filter, own = self.row_filter, self.frame.drop(columns=list(self.table.from_paths))
         filled, wide = own.notna().to_numpy().sum(axis=1), own.shape[1] > 2
         row_filter.remove((filled == 0) & wide, "empty row")
-        if self.table.files and not is_numeric(first := own.iloc[:, 0]):
+        if textual := self.table.files and not is_numeric(first := own.iloc[:, 0]):
             row_filter.remove(first.str.startswith("#") & self.rt.isna(), "comment")
-        header = self.raw["rt"]
-        if not is_numeric(header):
+        if not is_numeric(header := self.raw["rt"]):
             row_filter.remove(header == header.name, "repeated header")
         row_filter.keep(view, self.options.trial_rows, "not a trial, ")
         blank = self.raw["response"].isna() & self.rt.isna()
         if "stimulus" in self.raw:
             row_filter.remove(blank & self.raw["stimulus"].isna(), "no stimulus, response or RT")
         row_filter.remove(self.subject.isna(), "no subject")
-        if wide and self.table.files and not is_numeric(first):
-            alone = blank & (filled == 1) & first.notna()
-            if alone.any():
-                row_filter.remove(alone & ~first.isin(first[filled > 1].unique()), "a line of text")
+        if wide and textual and (alone := blank & (filled == 1) & first.notna()).any():
+            row_filter.remove(alone & ~first.isin(first[filled > 1].unique()), "a line of text")
 
     def _remove_incomplete(self) -> None:
         row_filter, response = self.row_filter, self.raw["response"]
@@ -200,7 +185,7 @@ class TrialBuilder:
             row_filter.remove((self.rt <= 0) & response.notna(), "RT of zero or less")
         row_filter.remove(response.notna() & self.raw["rt"].isna(), "a response without an RT")
         if self.options.unanswered == "drop":
-            row_filter.remove_by_outcome(response.isna(), "no response")
+            row_filter.remove(response.isna(), "no response")
             row_filter.dropped_unanswered = True  # also if the file itself already lacks them
         elif self.options.unanswered == "error":
             problem = 'Use unanswered="keep" or "drop" to allow trials without a response.'
@@ -231,14 +216,13 @@ class TrialBuilder:
             for name, order in self.table.levels.items()
             if name in names and name not in copied and order
         }
-        roles = {name: name for name in _INSTEAD_OF_LEVELS}
-        roles |= {name: role for role, name in self.sources.items() if name not in names}
+        roles = {name: role for role, name in self.sources.items()}
         for given, values in self.options.levels.items():
-            name = require_column(dict.fromkeys([*self.frame, *frame]), given)
-            if name in roles and name not in names:
+            name = columns.require_column(dict.fromkeys([*self.frame, *frame]), given)
+            if name not in names and (role := roles.get(name, name)) in _INSTEAD_OF_LEVELS:
                 raise DdmxError(
-                    f"Column {name!r} holds the {roles[name]}, which cannot have `levels`. "
-                    + _INSTEAD_OF_LEVELS[roles[name]]
+                    f"Column {name!r} holds the {role}, which cannot have `levels`. "
+                    + _INSTEAD_OF_LEVELS[role]
                 )
             levels[names.get(name, name)] = as_levels(values, name)
         return levels
@@ -275,9 +259,8 @@ class TrialBuilder:
         others: dict[str, str] = {}
         for name in (name for name in self.frame if name not in used):
             new = "trial_number" if name.lower() == "trial" else name
-            while new in (*coded, "stimulus", *others.values()) or (
-                new != name and new in self.frame
-            ):
+            taken = {*coded, "stimulus", *others.values()}
+            while new in taken or (new != name and new in self.frame):
                 new = f"{new}_original"
             if name.lower() == "stimulus" == self.sources.get("stimulus", "").lower():
                 new = "stimulus_original"
@@ -287,10 +270,9 @@ class TrialBuilder:
     def _retyped(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Type the columns by the kept rows alone: a footer must not turn numbers into text."""
         frame["subject"] = code_subjects(frame["subject"])
-        ids = {fold(name) for name in SUBJECT_NAMES}
         for name in frame.select_dtypes("str") if self.row_filter.counts else ():
-            if fold(name) not in ids and name not in self.table.verbatim:
-                frame[name] = tidy(frame[name], self.options.decimal)
+            if fold(name) not in _ID_NAMES and name not in self.table.verbatim:
+                frame[name] = columns.tidy(frame[name], self.options.decimal)
         return frame
 
 
@@ -311,10 +293,8 @@ def _cautions(frame: pd.DataFrame) -> list[str]:
         count = int(frame[name].isna().sum())
         if 0 < count < len(frame) and frame[name].nunique() <= _MOST_LEVELS:
             gaps.append(f"{name} ({count:,})")
-        if not (is_numeric(frame[name]) or is_factor(frame[name])) and not find_column(
-            [name], *SUBJECT_NAMES
-        ):
-            stray = frame[name][stray_text(frame[name])]
+        if not (is_numeric(frame[name]) or is_factor(frame[name]) or fold(name) in _ID_NAMES):
+            stray = frame[name][columns.stray_text(frame[name])]
             if 0 < len(stray) <= len(frame) / 4:
                 notes.append(f"Column {name!r} is text, not numbers, for {stray.iloc[0][:40]!r}")
     if gaps:

@@ -9,24 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Bools
-from ddmx.data import codes
+from ddmx.data import codes, columns
 from ddmx.data.codes import CodeMap, apply_codes, covers
-from ddmx.data.columns import (
-    MISSING_WORDS,
-    as_numbers,
-    find_column,
-    is_numeric,
-    label,
-    listed,
-    matches,
-    require_column,
-    stray_text,
-    tidy,
-)
+from ddmx.data.columns import as_numbers, find_column, label, listed, matches, require_column
 from ddmx.data.levels import Levels
 from ddmx.data.options import ReadOptions
 from ddmx.data.reading.raw_table import Table
-from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import describe_mapping
 from ddmx.errors import DdmxError
 
@@ -34,13 +22,13 @@ from ddmx.errors import DdmxError
 _MOSTLY = 0.85
 
 
-@dataclass(frozen=True)
+@dataclass
 class Decided:
     """What an earlier reading decided about the codes, so that this one does not guess again."""
 
     mappings: dict[str, CodeMap] = field(default_factory=dict)
     """The file's codes for the response and the stimulus."""
-    settled: frozenset[str] = frozenset()
+    settled: set[str] = field(default_factory=set)
     """The columns, and the roles, whose values are to stay as they are."""
     signed: dict[str, CodeMap] = field(default_factory=dict)
     """The columns known to be signed, with the mappings that made them so."""
@@ -50,14 +38,14 @@ class Decided:
         """Return the decisions of ``trials`` for a table whose ``settled`` columns are coded."""
         signed = codes.column_codes(trials)
         responses = codes.response_mapping(trials) or codes.PLUS_MINUS
-        stimuli = responses if response_labels(trials) else signed.get("stimulus", {})
-        return cls({"response": responses, "stimulus": stimuli}, frozenset(settled), signed)
+        stimuli = responses if codes.response_labels(trials) else signed.get("stimulus", {})
+        return cls({"response": responses, "stimulus": stimuli}, set(settled), signed)
 
 
-def spelt_like_missing(responses: Iterable[Any], columns: Iterable[str]) -> dict[str, Levels]:
+def spelt_like_missing(responses: Iterable[Any], names: Iterable[str]) -> dict[str, Levels]:
     """Return levels that keep a listed response, such as the key ".", from reading as missing."""
-    words = [code for code in map(label, responses) if code in MISSING_WORDS]
-    return dict.fromkeys([*columns, "prevresp", "prevstim"], words) if words else {}
+    words = [code for code in map(label, responses) if code in columns.MISSING_WORDS]
+    return dict.fromkeys([*names, "prevresp", "prevstim"], words) if words else {}
 
 
 @dataclass
@@ -99,7 +87,7 @@ class Coder:
         if mapping is None and (mapping := self._stimulus_mapping(column)) is None:
             problem = f"Column {column.name!r} is not coded like the responses: `recode` it"
             if not self.several:
-                stray = stray_text(column.where(self.kept), self.options.decimal)
+                stray = columns.stray_text(column.where(self.kept), self.options.decimal)
                 self.table.refuse(column, stray, _stray("stimuli", {}))
                 problem += " to signed numbers, or give stimulus_upper=<code>"
             if self.options.stimulus:
@@ -173,12 +161,9 @@ class Coder:
     def _stimulus_mapping(self, column: pd.Series) -> CodeMap | None:
         responses, options = self.mappings["response"], self.options
         if self.several:
-            return (
-                responses
-                if options.stimulus or _covers_most(responses, column[self.kept])
-                else None
-            )
-        seen = tidy(_by_frequency(column[self.kept]), options.decimal)
+            fits = options.stimulus or _covers_most(responses, column[self.kept])
+            return responses if fits else None
+        seen = columns.tidy(_by_frequency(column[self.kept]), options.decimal)
         every = _by_frequency(column[self.trial_rows])
         if options.stimulus_upper:
             return _split(seen, every, options)
@@ -226,7 +211,7 @@ class Coder:
         changed = find_column(self.options.recode, source) or not codes.is_conventional(given)
         if changed and not self.several:
             _check_direction(frame[name][rows], frame[role][rows], frame["subject"][rows])
-        if mapping or not is_numeric(column):
+        if mapping or not columns.is_numeric(column):
             self.table.levels.pop(name, None)
         return {name: mapping}
 

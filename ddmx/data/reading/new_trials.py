@@ -1,6 +1,5 @@
 """Bring new trials into the codes, levels and subject ids of trials that were already read."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,16 @@ from ddmx.data import codes
 from ddmx.data.columns import as_numbers, find_column, is_numeric
 from ddmx.data.levels import as_factor, level_attrs, levels_of
 from ddmx.data.options import ReadOptions
-from ddmx.data.reading.build_trials import SUBJECT_NAMES, TrialBuilder
+from ddmx.data.reading.build_trials import USUAL_NAMES, TrialBuilder
 from ddmx.data.reading.choose_codes import Decided, spelt_like_missing
 from ddmx.data.reading.paths import Source
 from ddmx.data.reading.raw_table import Table, load
 from ddmx.data.reading.response_times import SLOWEST_WITHOUT_UNIT
-from ddmx.data.responses import response_labels
 from ddmx.data.row_counts import reading
 from ddmx.data.trials import code_once, column_names, long_table
 from ddmx.errors import DdmxError
 
 _FIXED = ("rt", "response", "omitted", "stimulus")
-_USUAL_NAMES = {"subject": SUBJECT_NAMES} | {n: (n,) for n in ("rt", "response", "stimulus")}
 
 
 def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) -> xr.Dataset:
@@ -31,9 +28,9 @@ def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) ->
     levels = {name: order for name in others if (order := levels_of(like[name])) is not None}
     texts: dict[str, Any] = {name: [""] for name in others if like[name].dtype.kind in "OUT"}
     names = {role: [name] for role, name in reading(like).get("columns", {}).items()}
-    names = {role: [*names.get(role, []), *usual] for role, usual in _USUAL_NAMES.items()}
+    names = {role: [*names.get(role, []), *usual] for role, usual in USUAL_NAMES.items()}
     landmarks = [name for spellings in names.values() for name in spellings] + others
-    listed = response_labels(like) or reading(like).get("responses", [])
+    listed = codes.response_labels(like) or reading(like).get("responses", [])
     coded = [*names["response"], *names["stimulus"], *codes.column_codes(like)]
     declared = texts | levels | spelt_like_missing(listed, coded)
     table = load(source, ReadOptions(), landmarks, names["subject"], declared)
@@ -45,7 +42,8 @@ def read_like(source: Source, like: xr.Dataset, placeholder_rt: float | None) ->
         table.coded.add("response")
         found |= {"rt": "rt", "response": "response"}
     if "subject" not in found:
-        table, found["subject"] = _with_subjects(table, like, design), "subject"
+        table.frame = _with_subjects(table.frame, like, design)
+        found["subject"] = "subject"
     if "stimulus" not in like:
         found.pop("stimulus", None)
     table.levels = {name: order for name, order in table.levels.items() if name not in like}
@@ -63,7 +61,7 @@ def _options(
     slow = "rt" in found and as_numbers(frame[found["rt"]]).median() > SLOWEST_WITHOUT_UNIT
     options = {
         "stimulus": False,
-        "responses": response_labels(like),
+        "responses": codes.response_labels(like),
         "rt_unit": "s" if design else how.get("rt_unit") and (how["rt_unit"] if slow else "s"),
         "coded_like": {n: to for n, to in how.get("coded_like", {}).items() if n in frame},
     }
@@ -72,9 +70,9 @@ def _options(
 
 def _decided(table: Table, like: xr.Dataset, found: dict[str, str]) -> Decided:
     """Return the mappings of ``like``, and the columns that hold its coded values already."""
-    decided, frame, coded = Decided.of(like, ()), table.frame, set(table.coded)
-    mappings = dict(decided.mappings)
-    two = response_labels(like) is None
+    decided, frame = Decided.of(like, table.coded), table.frame
+    mappings, coded = decided.mappings, decided.settled
+    two = codes.response_labels(like) is None
     # Release 0.1.0 did not store the stimulus's mapping. Only a signed one gives more than ±1.
     unrecorded = two and "stimulus" in like and "stimulus" not in decided.signed
     if unrecorded and "stimulus" not in coded and abs(like["stimulus"]).fillna(1).isin(1).all():
@@ -95,10 +93,10 @@ def _decided(table: Table, like: xr.Dataset, found: dict[str, str]) -> Decided:
         if familiar or name not in decided.signed:
             coded.add(name)
     signed = {name: mapping for name, mapping in decided.signed.items() if name in coded}
-    return Decided(mappings, frozenset(coded), signed)
+    return Decided(mappings, coded, signed)
 
 
-def _with_subjects(table: Table, like: xr.Dataset, design: bool) -> Table:
+def _with_subjects(frame: pd.DataFrame, like: xr.Dataset, design: bool) -> pd.DataFrame:
     """Give a table without subjects those of ``like``: a design is the same for each."""
     ids = [str(name) for name in like["subject"].to_numpy()]
     if len(ids) > 1 and not design:
@@ -106,7 +104,7 @@ def _with_subjects(table: Table, like: xr.Dataset, design: bool) -> Table:
             f"The table has no subject column, but the earlier trials have {len(ids)} subjects. "
             "Add a column `subject`."
         )
-    return replace(table, frame=pd.concat([table.frame.assign(subject=name) for name in ids]))
+    return pd.concat([frame.assign(subject=name) for name in ids])
 
 
 def _with_names(trials: xr.Dataset, names: list[str]) -> xr.Dataset:
@@ -124,10 +122,11 @@ def _with_ids(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
 
 def conform(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
     """Give a valid Dataset the levels and kind of ids of ``like``, and its codes if need be."""
-    if response_labels(trials) != response_labels(like):
+    new, old = (codes.response_labels(each) or [-1, 1] for each in (trials, like))
+    if new != old:
         raise DdmxError(
-            f"These trials have the responses {response_labels(trials) or [-1, 1]}, but the "
-            f"earlier ones {response_labels(like) or [-1, 1]}. Read both with the same `responses`."
+            f"These trials have the responses {new}, but the earlier ones {old}. Read both with "
+            "the same `responses`."
         )
     ours, theirs = codes.response_mapping(trials), codes.response_mapping(like)
     if ours != codes.PLUS_MINUS and any(theirs.get(code, to) != to for code, to in ours.items()):
@@ -136,8 +135,7 @@ def conform(trials: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
             "Read both with the same `upper`."
         )
     trials = code_once(trials, like)
-    shared = set(column_names(trials)) & set(column_names(like))
-    for name in shared:
+    for name in set(column_names(trials)) & set(column_names(like)):
         if (levels := levels_of(like[name])) is not None:
             bare = trials.assign({name: trials[name].drop_attrs(deep=False)})
             factor = as_factor(long_table(bare, name)[name], levels)

@@ -77,8 +77,6 @@ def _path_reader(pattern: str) -> re.Pattern[str]:
 
 
 def _bids_fields(path: Path) -> dict[str, str]:
-    found = {
-        name: re.search(rf"(?:^|_){key}-([A-Za-z0-9]+)(?=_|$)", path.stem)
-        for name, key in _BIDS.items()
-    }
-    return {name: match[1] for name, match in found.items() if match and found["subject"]}
+    pairs = re.findall(r"(?:^|_)(sub|ses|run)-([A-Za-z0-9]+)(?=_|$)", path.stem)
+    labels = dict(reversed(pairs))  # the first of a repeated key counts
+    return {name: labels[key] for name, key in _BIDS.items() if key in labels and "sub" in labels}

@@ -10,23 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ddmx.data.codes import as_labels, coded_columns
-from ddmx.data.columns import (
-    as_text,
-    find_column,
-    fold,
-    is_numeric,
-    label,
-    matches,
-    require_column,
-    tidy,
-)
+from ddmx.data import columns
+from ddmx.data.codes import as_labels, coded_columns, response_labels
+from ddmx.data.columns import as_text, find_column, fold, label, require_column, tidy
 from ddmx.data.levels import Levels, as_levels, common_order, is_factor, is_text, plain
 from ddmx.data.options import TableOptions
 from ddmx.data.reading.file_formats import Contents, number_rows, read_file
 from ddmx.data.reading.paths import Source, source_files
 from ddmx.data.reading.recodes import recode, recoded_order
-from ddmx.data.responses import response_labels
 from ddmx.errors import DdmxError
 from ddmx.limits import check_limit
 
@@ -35,18 +26,18 @@ from ddmx.limits import check_limit
 class Table:
     """Rows indexed by (file, row number), with what their sources said about them."""
 
-    frame: pd.DataFrame
     files: list[Path]
-    headers: list[list[str]]
-    from_paths: set[str]
-    levels: dict[str, Levels]
+    frame: pd.DataFrame = field(init=False)
+    headers: list[list[str]] = field(default_factory=list)
+    from_paths: set[str] = field(default_factory=set)
+    levels: dict[str, Levels] = field(default_factory=dict)
     """The order of each column that was a Categorical."""
-    skipped: Counter[str]
+    skipped: Counter[str] = field(default_factory=Counter)
     """The number of rows that are not in the frame, for each reason."""
-    notes: list[str]
-    coded: set[str]
+    notes: list[str] = field(default_factory=list)
+    coded: set[str] = field(default_factory=set)
     """The columns that are coded already, in a table that ddmx made."""
-    labelled: dict[str, list[Any]]
+    labelled: dict[str, list[Any]] = field(default_factory=dict)
     """In such a table with three or more responses, the columns that hold them, and the labels."""
     verbatim: set[str] = field(default_factory=set)
     """The columns that stay text even if their values look like numbers."""
@@ -75,13 +66,12 @@ def load(
     options: TableOptions,
     landmarks: Sequence[str],
     subjects: Sequence[str],
-    levels: Mapping[str, Levels] | None = None,
+    levels: Mapping[str, Levels],
 ) -> Table:
     """Gather the rows, make each column numbers or text, and apply the recodes.
 
     A column whose ``levels`` are text stays as written: "01" is no number, and "None" is a level.
     """
-    levels = levels or {}
     table = _gather(source, options, landmarks, subjects, levels)
     frame, ids = table.frame, {fold(name) for name in subjects}
     words = {fold(n): order for n, order in (table.levels | dict(levels)).items() if is_text(order)}
@@ -95,12 +85,11 @@ def load(
     for name in frame:
         frame[name] = typed(name, frame[name])
     missing = options.missing
-    for name, codes in (
-        missing if isinstance(missing, dict) else dict.fromkeys(frame if missing else (), missing)
-    ).items():
-        name = require_column(frame, name)
-        if fold(name) not in ids or isinstance(missing, dict):
-            frame[name] = typed(name, frame[name].mask(matches(frame[name], codes)))
+    if not isinstance(missing, dict):
+        missing = {name: missing for name in frame if missing and fold(name) not in ids}
+    for given, codes in missing.items():
+        name = require_column(frame, given)
+        frame[name] = typed(name, frame[name].mask(columns.matches(frame[name], codes)))
     for name, rule in options.recode.items():
         verbatim = fold(name) in ids or is_text(levels.get(name, ()))
         column = recode(frame, name, rule, verbatim)
@@ -124,23 +113,21 @@ def _gather(
     files = source_files(source)
     verbatim = [*subjects, *(name for name, levels in declared.items() if is_text(levels))]
     frames: list[pd.DataFrame] = []
-    labelled: dict[str, list[Any]] = {}
     orders: dict[str, list[Levels]] = {}
-    from_paths, skipped, notes, coded = set[str](), Counter[str](), [], []
+    table, coded = Table(list(files)), []
     for path, fields in files.items() or [(Path(), {})]:
         if isinstance(source, pd.DataFrame):
             contents = Contents(number_rows(source))
         else:
             contents = read_file(path, options, landmarks, verbatim)
-        skipped += Counter(contents.skipped)
+        table.skipped += Counter(contents.skipped)
         coded.append(coded_columns(contents.frame))
         if lines := contents.stray_quotes:
             more = f" and {len(lines) - 1:,} more" * (len(lines) > 1)
-            notes.append(
-                f"Took an unclosed quotation mark as text: line {lines[0]}{more} of {path}"
-            )
+            place = f"line {lines[0]}{more} of {path}"
+            table.notes.append(f"Took an unclosed quotation mark as text: {place}")
         labels = as_labels(contents.frame)
-        labelled |= dict.fromkeys(labels, response_labels(contents.frame) or [])
+        table.labelled |= dict.fromkeys(labels, response_labels(contents.frame) or [])
         frame = _clean_names(contents.frame.assign(**labels), f" of {path}" if files else "")
         factors = [name for name in frame if is_factor(frame[name])]
         for name in factors:
@@ -156,17 +143,15 @@ def _gather(
                 frame, present = frame.rename(columns={present: f"{present}_original"}), None
             if present is None:
                 frame = frame.assign(**{name: value})
-                from_paths.add(name)
+                table.from_paths.add(name)
         frames.append(frame)
     check_limit("trials", sum(map(len, frames)), "Read fewer files at a time.")
-    joined = pd.concat(frames, keys=range(len(frames)))
-    joined.attrs = {}
-    levels = {n: common_order(o, n) for n, o in orders.items() if not find_column(declared, n)}
-    headers = [list(frame.columns) for frame in frames]
-    settled = set.intersection(*coded)
-    return Table(
-        joined, list(files), headers, from_paths, levels, skipped, notes, settled, labelled
-    )
+    table.frame = pd.concat(frames, keys=range(len(frames)))
+    table.frame.attrs = {}
+    table.headers = [list(frame.columns) for frame in frames]
+    table.levels = {n: common_order(orders[n], n) for n in orders if not find_column(declared, n)}
+    table.coded = set.intersection(*coded)
+    return table
 
 
 def _level(category: object) -> object:
@@ -178,25 +163,25 @@ def _conform(
     frame: pd.DataFrame, first: pd.DataFrame, options: TableOptions, verbatim: Sequence[str]
 ) -> pd.DataFrame:
     """Spell names as the first file does, and read numbers with this file's own decimal mark."""
-    literal, columns = {fold(name) for name in verbatim}, {}
+    literal, conformed = {fold(name) for name in verbatim}, {}
     for name in frame:
         spelling = find_column(first, name) or name
-        ready = is_numeric(frame[name]) or fold(name) in literal
+        ready = columns.is_numeric(frame[name]) or fold(name) in literal
         column = frame[name] if ready else tidy(frame[name], options.decimal)
-        columns[name if spelling in frame else spelling] = column
-    return pd.DataFrame(columns, copy=False)
+        conformed[name if spelling in frame else spelling] = column
+    return pd.DataFrame(conformed, copy=False)
 
 
-def _clean_names(frame: pd.DataFrame, where: str = "") -> pd.DataFrame:
+def _clean_names(frame: pd.DataFrame, where: str) -> pd.DataFrame:
     """Give every column a distinct name that netCDF accepts, and drop a nameless index."""
-    columns: dict[str, pd.Series] = {}
+    named: dict[str, pd.Series] = {}
     for position, (raw, column) in enumerate(frame.items(), start=1):
         name = re.sub(r"[/\x00-\x1f]", "_", str(raw).strip())
         if not name or name.startswith("Unnamed: "):
             if position == 1 or plain(column).replace("", None).isna().all():
                 continue
             name = f"column_{position}"
-        if name in columns and not column.equals(columns[name]):
+        if name in named and not column.equals(named[name]):
             raise DdmxError(f"Two different columns{where} are called {name!r}. Rename one.")
-        columns[name] = column
-    return pd.DataFrame(columns, index=frame.index, copy=False)
+        named[name] = column
+    return pd.DataFrame(named, index=frame.index, copy=False)

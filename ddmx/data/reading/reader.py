@@ -101,7 +101,7 @@ def read_table(source: Source, **options: Any) -> pd.DataFrame:
     It takes the sources of `ddmx.read_trials`, and its options ``columns``, ``separator``,
     ``decimal``, ``encoding``, ``sheet``, ``multiline``, ``missing`` and ``recode``.
     """
-    table = load(source, TableOptions.parse(options), SUBJECT_NAMES, SUBJECT_NAMES)
+    table = load(source, TableOptions.parse(options), SUBJECT_NAMES, SUBJECT_NAMES, {})
     frame = table.frame.dropna(how="all").reset_index(drop=True)
     if (name := find_column(frame, *SUBJECT_NAMES)) and frame[name].notna().all():
         frame[name] = code_subjects(frame[name]).tolist()
@@ -125,8 +125,9 @@ def _keep_codes(
     options = options.model_copy(update={"stimulus_signed": options.stimulus_signed or signed})
     if given or not intact("response"):
         return options, Decided()
-    redone = {name for name in options.coded_like if name not in codes.column_codes(earlier)}
-    decided = Decided.of(earlier, table.coded - redone - (set() if signed else {"stimulus"}))
+    decided = Decided.of(earlier, table.coded)
+    decided.settled -= options.coded_like.keys() - decided.signed.keys()
     if not signed:
+        decided.settled.discard("stimulus")
         del decided.mappings["stimulus"]
     return options, decided

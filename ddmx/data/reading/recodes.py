@@ -71,9 +71,8 @@ def recoded_order(levels: Levels | None, name: str, rule: Recode, verbatim: bool
     """Return the order that a Categorical passes on to a copy or a relabelling of it."""
     if levels is None or not rule.model_fields_set <= {"source", "extract", "map", "default"}:
         return None
-    return as_levels(
-        recode(pd.DataFrame({name: levels}), name, rule, verbatim).dropna().unique(), name
-    )
+    relabelled = recode(pd.DataFrame({name: levels}), name, rule, verbatim)
+    return as_levels(relabelled.dropna().unique(), name)
 
 
 def tied_columns(frame: pd.DataFrame, recodes: Mapping[str, Recode], names: list[str]) -> list[str]:

@@ -26,18 +26,14 @@ def check_rts(
     column: pd.Series, rt: pd.Series, subject: pd.Series, options: ReadOptions, table: Table
 ) -> None:
     """Check the answered trials that are kept: ``column`` as written, and ``rt`` in seconds."""
-    table.refuse(
-        column,
-        ~np.isfinite(rt),
-        "That is not a response time, or its decimal mark is unclear. List it in `missing`, "
-        "give `decimal`, or filter the row out.",
-    )
-    table.refuse(
-        column,
-        rt <= 0,
+    problem = "That is not a response time, or its decimal mark is unclear."
+    remedy = "List it in `missing`, give `decimal`, or filter the row out."
+    table.refuse(column, ~np.isfinite(rt), f"{problem} {remedy}")
+    problem = (
         'Say what an RT of zero or less means: negative_rt="lower" (the lower bound), "omitted" '
-        '(no response) or "drop" (an early response), or list the code in `missing`.',
+        '(no response) or "drop" (an early response), or list the code in `missing`.'
     )
+    table.refuse(column, rt <= 0, problem)
     coded = rt.isin(_SENTINELS)
     if coded.any() and rt[~coded].median() < SLOWEST_WITHOUT_UNIT:
         table.refuse(column, coded, "That looks like a code for a missing value: see `missing`.")

@@ -38,10 +38,8 @@ def import_statements(code: CodeType, package: str | None) -> Iterator[tuple[str
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME" and (package or not level.argval):
                 with suppress(ImportError):
-                    yield (
-                        resolve_name("." * level.argval + step.argval, package),
-                        names.argval or (),
-                    )
+                    name = resolve_name("." * level.argval + step.argval, package)
+                    yield name, names.argval or ()
 
 
 class _Loader(SourceFileLoader):
