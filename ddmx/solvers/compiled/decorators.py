@@ -64,23 +64,28 @@ def _lower(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bo
     return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
 
 
-def _register(function: Function, inlined: bool) -> Function:
+def declare(function: Function, typer: Callable[..., Any], code: Callable[..., Any]) -> Function:
+    """Let compiled code call ``function``: ``typer`` gives its signature, and ``code`` emits it."""
+
     class Template(AbstractTemplate):
         key = function
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
-            return _lower(function, tuple(map(types.unliteral, arguments)), inlined).signature
+            return typer(*map(types.unliteral, arguments))
 
     infer_global(function, types.Function(Template))
+    lower_builtin(function, types.VarArg(types.Any))(code)
+    return function
 
-    @lower_builtin(function, types.VarArg(types.Any))
+
+def _register(function: Function, inlined: bool) -> Function:
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = _lower(function, signature.args, inlined)
         context.add_linking_libs([result.library])
         # Routines raise nothing, so their status needs no test.
         return context.call_internal_no_propagate(builder, result.fndesc, signature, arguments)[1]
 
-    return function
+    return declare(function, lambda *kinds: _lower(function, kinds, inlined).signature, call)
 
 
 def routine(function: Function) -> Function:

@@ -14,6 +14,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from ddmx.solvers.compiled.decorators import declare
+
 LANES = 16
 Vec = Any
 """A vector or a mask inside compiled code."""
@@ -25,24 +27,22 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 
 
-class _VectorType(types.Type):
-    pass
+class Primitive(types.Type):
+    """A numba type whose values are of one LLVM type."""
+
+    def __init__(self, name: str, llvm: Any) -> None:
+        super().__init__(name)
+        self.llvm = llvm
 
 
-class _MaskType(types.Type):
-    pass
-
-
-vector_type, _mask = _VectorType(f"float64x{LANES}"), _MaskType(f"boolx{LANES}")
-register_model(_VectorType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _DOUBLES))
-register_model(_MaskType)(
-    lambda dmm, kind: models.PrimitiveModel(dmm, kind, ir.VectorType(ir.IntType(1), LANES))
-)
+register_model(Primitive)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, kind.llvm))
+vector_type = Primitive(f"float64x{LANES}", _DOUBLES)
+_mask = Primitive(f"boolx{LANES}", ir.VectorType(ir.IntType(1), LANES))
 
 
 def widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    """Copy a number into every lane; pass vectors and masks through."""
-    if kind in (vector_type, _mask):
+    """Copy a number into every lane; pass anything else through."""
+    if not isinstance(kind, types.Number):
         return value
     number = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(ir.Constant(_DOUBLES, ir.Undefined), number, _INDEX(0))
@@ -57,29 +57,34 @@ def _codegen(emit: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
+def emits(result: Any = None) -> Callable[[Any], Any]:
+    """Turn a function that emits LLVM instructions into one that compiled code can call.
+
+    Callers leave out ``builder``, and their numbers arrive as vectors. The call returns the numba
+    type ``result``, by default that of its last argument.
+    """
+    return lambda emit: declare(emit, lambda *kinds: (result or kinds[-1])(*kinds), _codegen(emit))
+
+
 def _binary(op: Any, operand: Any, result: Any, emit: Callable[..., Any]) -> None:
     def typer(left: Any, right: Any) -> Any:
         fits = all(kind == operand or isinstance(kind, types.Number) for kind in (left, right))
         return result if fits and operand in (left, right) else None
 
     type_callable(op)(lambda context: typer)
-    own = type(operand)
-    for pair in ((own, own), (own, types.Number), (types.Number, own)):
+    for pair in ((operand, operand), (operand, types.Number), (types.Number, operand)):
         lower_builtin(op, *pair)(_codegen(emit))
 
 
 def _unary(op: Any, operand: Any, emit: Callable[..., Any]) -> None:
     type_callable(op)(lambda context: lambda x: operand if x == operand else None)
-    lower_builtin(op, type(operand))(_codegen(emit))
+    lower_builtin(op, operand)(_codegen(emit))
 
 
-def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, x: Any) -> Any:
-        kind = ir.FunctionType(_DOUBLES, [_DOUBLES])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
-        return builder.call(function, [x])
-
-    return emit
+def _llvm(builder: Any, name: str, x: Any) -> Any:
+    kind = ir.FunctionType(_DOUBLES, [_DOUBLES])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, [x])
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -90,123 +95,100 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return lambda builder, x, y: builder.fcmp_ordered(symbol, x, y)
 
 
-for _op, _name in dict(add="fadd", sub="fsub", mul="fmul", truediv="fdiv").items():  # noqa: C408
+for _op, _name in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _binary(getattr(operator, _op), vector_type, vector_type, _arithmetic(_name))
     _binary(getattr(operator, "i" + _op), vector_type, vector_type, _arithmetic(_name))
-for _op, _name in dict(lt="<", le="<=", gt=">", ge=">=", eq="==").items():  # noqa: C408
+for _op, _name in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _binary(getattr(operator, _op), vector_type, _mask, _comparison(_name))
 _binary(operator.and_, _mask, _mask, lambda builder, x, y: builder.and_(x, y))
 _binary(operator.or_, _mask, _mask, lambda builder, x, y: builder.or_(x, y))
 _unary(operator.invert, _mask, lambda builder, x: builder.not_(x))
 _unary(operator.neg, vector_type, lambda builder, x: builder.fneg(x))
-_unary(abs, vector_type, _llvm("fabs"))
+_unary(abs, vector_type, lambda builder, x: _llvm(builder, "fabs", x))
 
 
-def _pick(symbol: str) -> Callable[..., Any]:
-    return lambda builder, x, y: builder.select(builder.fcmp_ordered(symbol, x, y), x, y)
+def _reduce(builder: Any, x: Any, combine: Callable[..., Any]) -> Any:
+    width = LANES
+    while (width := width // 2) >= 1:
+        halves = (ir.VectorType(_INDEX, width)(list(range(i, i + width))) for i in (0, width))
+        x = combine(builder, *(builder.shuffle_vector(x, x, half) for half in halves))
+    return builder.extract_element(x, _INDEX(0))
 
 
-def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(builder: Any, x: Any) -> Any:
-        width = LANES
-        while (width := width // 2) >= 1:
-            halves = (list(range(start, start + width)) for start in (0, width))
-            low, high = (
-                builder.shuffle_vector(x, x, ir.VectorType(_INDEX, width)(half)) for half in halves
-            )
-            x = combine(builder, low, high)
-        return builder.extract_element(x, _INDEX(0))
-
-    return emit
-
-
-@intrinsic
-def splat(typing: Any, x: Any) -> Any:
+@emits(vector_type)
+def splat(builder: Any, x: Any) -> Any:
     """Return a vector with ``x`` in every lane."""
-    return vector_type(x), _codegen(lambda builder, x: x)
+    return x
 
 
-@intrinsic
-def lane_numbers(typing: Any) -> Any:
+@emits(vector_type)
+def lane_numbers(builder: Any) -> Any:
     """Return 0, 1, 2, …"""
-    return vector_type(), _codegen(lambda builder: _DOUBLES([float(i) for i in range(LANES)]))
+    return _DOUBLES([float(i) for i in range(LANES)])
 
 
-@intrinsic
-def where(typing: Any, mask: Any, x: Any, y: Any) -> Any:
+@emits(vector_type)
+def where(builder: Any, mask: Any, x: Any, y: Any) -> Any:
     """Return ``x`` in the lanes where ``mask`` holds, and ``y`` elsewhere."""
-    return vector_type(mask, x, y), _codegen(lambda builder, *args: builder.select(*args))
+    return builder.select(mask, x, y)
 
 
-@intrinsic
-def maximum(typing: Any, x: Any, y: Any) -> Any:
+@emits(vector_type)
+def maximum(builder: Any, x: Any, y: Any) -> Any:
     """Return the larger value in each lane, or ``y`` where ``x`` is NaN."""
-    return vector_type(x, y), _codegen(_pick(">"))
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-@intrinsic
-def minimum(typing: Any, x: Any, y: Any) -> Any:
+@emits(vector_type)
+def minimum(builder: Any, x: Any, y: Any) -> Any:
     """Return the smaller value in each lane, or ``y`` where ``x`` is NaN."""
-    return vector_type(x, y), _codegen(_pick("<"))
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
-@intrinsic
-def sqrt(typing: Any, x: Any) -> Any:
+@emits(vector_type)
+def sqrt(builder: Any, x: Any) -> Any:
     """Return the square root of each lane."""
-    return vector_type(x), _codegen(_llvm("sqrt"))
+    return _llvm(builder, "sqrt", x)
 
 
-@intrinsic
-def total(typing: Any, x: Any) -> Any:
+@emits(types.float64)
+def total(builder: Any, x: Any) -> Any:
     """Return the sum of the lanes."""
-    return types.float64(x), _codegen(_reduction(_arithmetic("fadd")))
+    return _reduce(builder, x, _arithmetic("fadd"))
 
 
-@intrinsic
-def largest(typing: Any, x: Any) -> Any:
+@emits(types.float64)
+def largest(builder: Any, x: Any) -> Any:
     """Return the largest lane."""
-    return types.float64(x), _codegen(_reduction(_pick(">")))
+    return _reduce(builder, x, maximum)
 
 
-@intrinsic
-def any_lane(typing: Any, mask: Any) -> Any:
+@emits(types.boolean)
+def any_lane(builder: Any, mask: Any) -> Any:
     """Return whether ``mask`` holds in any lane."""
-
-    def emit(builder: Any, mask: Any) -> Any:
-        bits = ir.IntType(LANES)
-        return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
-
-    return types.boolean(mask), _codegen(emit)
+    bits = ir.IntType(LANES)
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
 
 
-@intrinsic
-def shift_bits(typing: Any, x: Any) -> Any:
+@emits(vector_type)
+def shift_bits(builder: Any, x: Any) -> Any:
     """Return the double whose exponent field is the lowest bits of ``x``."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        shifted = builder.shl(builder.bitcast(x, _BITS), _BITS([52] * LANES))
-        return builder.bitcast(shifted, _DOUBLES)
-
-    return vector_type(x), _codegen(emit)
+    return builder.bitcast(builder.shl(builder.bitcast(x, _BITS), _BITS([52] * LANES)), _DOUBLES)
 
 
-@intrinsic
-def split(typing: Any, x: Any) -> Any:
+@emits(types.UniTuple(vector_type, 2))
+def split(builder: Any, x: Any) -> Any:
     """Return ``m`` in [1, 2) and ``e`` with ``x = m * 2**e``, for positive normal ``x``."""
-    result = types.UniTuple(vector_type, 2)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def with_exponent(fraction: Any, exponent: int) -> Any:
-            field = _BITS([(1023 + exponent) << 52] * LANES)
-            return builder.bitcast(builder.or_(fraction, field), _DOUBLES)
+    def with_exponent(fraction: Any, exponent: int) -> Any:
+        field = _BITS([(1023 + exponent) << 52] * LANES)
+        return builder.bitcast(builder.or_(fraction, field), _DOUBLES)
 
-        bits = builder.bitcast(args[0], _BITS)
-        mantissa = with_exponent(builder.and_(bits, _BITS([2**52 - 1] * LANES)), 0)
-        offset = with_exponent(builder.lshr(bits, _BITS([52] * LANES)), 52)
-        exponent = builder.fsub(offset, _DOUBLES([2.0**52 + 1023] * LANES))
-        return context.make_tuple(builder, result, [mantissa, exponent])
-
-    return result(x), generate
+    bits = builder.bitcast(x, _BITS)
+    mantissa = with_exponent(builder.and_(bits, _BITS([2**52 - 1] * LANES)), 0)
+    offset = with_exponent(builder.lshr(bits, _BITS([52] * LANES)), 52)
+    exponent = builder.fsub(offset, _DOUBLES([2.0**52 + 1023] * LANES))
+    return cgutils.pack_array(builder, [mantissa, exponent])
 
 
 def _lanes_at(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:

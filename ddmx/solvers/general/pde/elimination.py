@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ddmx.solvers.compiled.vectors import intrinsic, vector_type
+from ddmx.solvers.compiled.vectors import emits, vector_type
 from ddmx.solvers.general.memory import DEGREE
 from ddmx.solvers.general.polynomials import DERIVATIVE, STIFFNESS
 from ddmx.solvers.general.rows import ROW, WIDTH, to_row, to_vector
@@ -39,18 +39,21 @@ def _constant(value: float) -> Any:
     return ROW([float(value)] * WIDTH)
 
 
-def _emitted(emit: Callable[..., Any]) -> Callable[..., Any]:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        rows = (to_row(builder, value) if kind == vector_type else value for value, kind in pairs)
+def _on_rows(emit: Callable[..., Any]) -> Any:
+    """Like `emits`, but give ``emit`` an `_Emitter`, and vectors that are cut to rows."""
+
+    def on_vectors(builder: Any, *args: Any) -> Any:
+        rows = (to_row(builder, x) if isinstance(x.type, ir.VectorType) else x for x in args)
         return to_vector(builder, emit(_Emitter(builder), *rows))
 
-    return generate
+    return emits(vector_type)(on_vectors)
 
 
-def _factor(
+@_on_rows
+def factor_element(
     code: _Emitter, out: Any, transport: Any, per_mass: Any, per_length: Any, step: Any, carry: Any
 ) -> Any:
+    """Factor an element's share of ``I - step G``; return what it adds to the next pivot."""
     matrix = {}
     for j in range(SIZE):
         scale = code.times(step, code.read(per_mass, j))
@@ -72,7 +75,9 @@ def _factor(
     return matrix[DEGREE, DEGREE]
 
 
-def _forward(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
+@_on_rows
+def sweep_up(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
+    """Substitute forward in place, from the element's first value to its last."""
     solved = [carry]
     for i in range(1, SIZE):
         value = code.read(x, i)
@@ -83,7 +88,9 @@ def _forward(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
     return solved[DEGREE]
 
 
-def _backward(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
+@_on_rows
+def sweep_down(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
+    """Substitute backward in place, from the element's last value to its first."""
     solved = {DEGREE: carry}
     for k in reversed(range(DEGREE)):
         value = code.times(code.read(x, k), code.read(factors, k * SIZE + k))
@@ -92,23 +99,3 @@ def _backward(code: _Emitter, factors: Any, x: Any, carry: Any) -> Any:
         code.write(x, k, value)
         solved[k] = value
     return solved[0]
-
-
-@intrinsic
-def factor_element(
-    typing: Any, out: Any, transport: Any, per_mass: Any, per_length: Any, step: Any, carry: Any
-) -> Any:
-    """Factor an element's share of ``I - step G``; return what it adds to the next pivot."""
-    return vector_type(out, transport, per_mass, per_length, step, carry), _emitted(_factor)
-
-
-@intrinsic
-def sweep_up(typing: Any, factors: Any, x: Any, carry: Any) -> Any:
-    """Substitute forward in place, from the element's first value to its last."""
-    return vector_type(factors, x, carry), _emitted(_forward)
-
-
-@intrinsic
-def sweep_down(typing: Any, factors: Any, x: Any, carry: Any) -> Any:
-    """Substitute backward in place, from the element's last value to its first."""
-    return vector_type(factors, x, carry), _emitted(_backward)
