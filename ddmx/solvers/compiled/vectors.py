@@ -19,6 +19,7 @@ from ddmx.solvers.compiled.decorators import declare
 LANES = 16
 Vec = Any
 """A vector or a mask inside compiled code."""
+Vecs = tuple[Vec, ...]
 
 intrinsic: Any = extending.intrinsic
 
@@ -189,6 +190,27 @@ def split(builder: Any, x: Any) -> Any:
     offset = with_exponent(builder.lshr(bits, _BITS([52] * LANES)), 52)
     exponent = builder.fsub(offset, _DOUBLES([2.0**52 + 1023] * LANES))
     return cgutils.pack_array(builder, [mantissa, exponent])
+
+
+@emits()
+def where_each(builder: Any, mask: Any, xs: Any, ys: Any) -> Any:
+    """Return `where` of each pair of vectors in two tuples."""
+    pairs = zip(cgutils.unpack_tuple(builder, xs), cgutils.unpack_tuple(builder, ys), strict=True)
+    return cgutils.pack_array(builder, [builder.select(mask, x, y) for x, y in pairs])
+
+
+@emits()
+def add_each(builder: Any, xs: Any, ys: Any) -> Any:
+    """Return the sum of each pair of vectors in two tuples."""
+    pairs = zip(cgutils.unpack_tuple(builder, xs), cgutils.unpack_tuple(builder, ys), strict=True)
+    return cgutils.pack_array(builder, [_arithmetic("fadd")(builder, x, y) for x, y in pairs])
+
+
+@emits()
+def scale_each(builder: Any, factor: Any, xs: Any) -> Any:
+    """Return ``factor`` times each vector of a tuple."""
+    products = [_arithmetic("fmul")(builder, factor, x) for x in cgutils.unpack_tuple(builder, xs)]
+    return cgutils.pack_array(builder, products)
 
 
 def _lanes_at(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:

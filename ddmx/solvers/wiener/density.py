@@ -94,12 +94,8 @@ def density(t: Vec, response: Vec, z: Vec, a: Vec, v: Vec, sv: Vec) -> tuple[Vec
     d_drift, d_x = (x - drift * t) * inverse_spread, (drift + variance * x) * inverse_spread
     exponent = 0.5 * (x * d_x + drift * d_drift) - where(small, 0.5 * w * w * inverse_u, DECAY * u)
     norm = where(small, inverse_u * inverse_u * inverse_u * (0.5 / math.pi), math.pi**2)
-    return (
-        exponent,
-        series * inverse_a2 * sqrt(norm * inverse_spread),
-        d_u * inverse_a2 - 0.5 * (d_x * d_x + variance * inverse_spread),
-        d_z - response * d_x * a,
-        d_x * w - 2.0 * inverse_a * (u * d_u + 1.0),
-        response * d_drift,
-        sv * (d_drift * d_drift - t * inverse_spread),
-    )
+    factor = series * inverse_a2 * sqrt(norm * inverse_spread)
+    d_t = d_u * inverse_a2 - 0.5 * (d_x * d_x + variance * inverse_spread)
+    d_a = d_x * w - 2.0 * inverse_a * (u * d_u + 1.0)
+    d_sv = sv * (d_drift * d_drift - t * inverse_spread)
+    return exponent, factor, d_t, d_z - response * d_x * a, d_a, response * d_drift, d_sv

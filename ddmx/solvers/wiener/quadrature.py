@@ -4,30 +4,19 @@ One integral serves ``sz``, ``st0``, RT intervals, the CDF and survival. Each di
 by Gauss-Legendre panels that march outwards from the integrand's peak until the rest is
 negligible. A panel's width and order follow from the local slope and curvature of the log
 density, so that easy trials take a few points and hard ones stay accurate.
-
-A *sum* is a tuple: an exponent, and then eight terms that are to be multiplied by its exponential.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ddmx.arrays import Floats
+from ddmx.solvers.compiled import vectors
 from ddmx.solvers.compiled.decorators import inline, routine
 from ddmx.solvers.compiled.exp_log import exp, exp_above, log
-from ddmx.solvers.compiled.vectors import (
-    Vec,
-    any_lane,
-    largest,
-    maximum,
-    minimum,
-    splat,
-    sqrt,
-    where,
-)
+from ddmx.solvers.compiled.vectors import Vec, Vecs, any_lane, maximum, minimum, splat, sqrt, where
 from ddmx.solvers.wiener.density import DECAY, density
-
-Sum = tuple[Vec, ...]
 
 _MOST_POINTS = 10
 _REACH = 13.0  # that many points integrate exp(x) over this length to 1e-8
@@ -36,6 +25,14 @@ _MOST_PANELS = 2000
 _NOTHING = -1e300
 _LEAST_GAP = 1e-9
 _LEAST_ST0 = 1e-7
+
+
+class Sum(NamedTuple):
+    """An integral and its derivatives in t0, st0, z, sz, a, v and sv, over ``exp(exponent)``."""
+
+    exponent: Vec
+    factor: Vec
+    slopes: Vecs
 
 
 def _gauss_legendre() -> Floats:
@@ -53,51 +50,34 @@ _RULES = _gauss_legendre()
 @inline
 def _order(reach: Vec) -> int:
     """Return the number of points that the hardest lane needs for an error of 1e-8."""
-    most = largest(maximum(reach, 0.0))
+    most = vectors.largest(maximum(reach, 0.0))
     return min(int(2.45 + 2.0 * math.sqrt(most) + 0.09 * most), _MOST_POINTS) if most > 0 else 1
 
 
 @inline
 def _empty() -> Sum:
     zero = splat(0.0)
-    return splat(_NOTHING), zero, zero, zero, zero, zero, zero, zero, zero
+    return Sum(splat(_NOTHING), zero, (zero, zero, zero, zero, zero, zero, zero))
 
 
 @inline
 def _add(old: Sum, new: Sum, weight: Vec) -> tuple[Sum, Vec]:
-    """Return ``old + weight * new``, and the first term of ``new`` on the scale of the result."""
-    rise = where(weight > 0.0, new[0] - old[0], -1.0)
+    """Return ``old + weight * new``, and the factor of ``new`` on the scale of the result."""
+    rise = where(weight > 0.0, new.exponent - old.exponent, -1.0)
     ratio, higher = exp_above(-abs(rise), -300.0), rise > 0.0
     keep, scale = where(higher, ratio, 1.0), where(higher, 1.0, ratio)
-    take = scale * weight
-    return (
-        where(higher, new[0], old[0]),
-        keep * old[1] + take * new[1],
-        keep * old[2] + take * new[2],
-        keep * old[3] + take * new[3],
-        keep * old[4] + take * new[4],
-        keep * old[5] + take * new[5],
-        keep * old[6] + take * new[6],
-        keep * old[7] + take * new[7],
-        keep * old[8] + take * new[8],
-    ), scale * new[1]
+    exponent, take = where(higher, new.exponent, old.exponent), scale * weight
+    kept, taken = vectors.scale_each(keep, old.slopes), vectors.scale_each(take, new.slopes)
+    result = Sum(exponent, keep * old.factor + take * new.factor, vectors.add_each(kept, taken))
+    return result, scale * new.factor
 
 
 @inline
 def _weigh(terms: Sum, height: Vec, d_t0: Vec, d_st0: Vec) -> Sum:
     """Multiply a density by ``height``, whose derivatives in ``t0`` and ``st0`` are given."""
-    exponent, f, _, _, d_z, d_sz, d_a, d_v, d_sv = terms
-    return (
-        exponent,
-        height * f,
-        d_t0 * f,
-        d_st0 * f,
-        height * d_z,
-        height * d_sz,
-        height * d_a,
-        height * d_v,
-        height * d_sv,
-    )
+    exponent, f, slopes = terms
+    _, _, d_z, d_sz, d_a, d_v, d_sv = vectors.scale_each(height, slopes)
+    return Sum(exponent, height * f, (d_t0 * f, d_st0 * f, d_z, d_sz, d_a, d_v, d_sv))
 
 
 @inline
@@ -112,7 +92,7 @@ def _start_rate(t: Vec, w: Vec, far: Vec, a: Vec, drift: Vec, sv: Vec) -> Vec:
 
 @routine
 def _over_starts(t: Vec, response: Vec, z: Vec, sz: Vec, a: Vec, v: Vec, sv: Vec) -> Sum:
-    """Return the density at ``t`` averaged over starts, with the derivative in ``t`` second."""
+    """Return the density at ``t`` averaged over starts. Its first slope is in t, not t0."""
     drift, point = response * v, sz <= 0.0
     centre = where(response > 0.0, 1.0 - z, z)
     far = centre + 0.5 * sz
@@ -136,10 +116,10 @@ def _over_starts(t: Vec, response: Vec, z: Vec, sz: Vec, a: Vec, v: Vec, sv: Vec
                 start = z + sz * offset
                 exponent, f, d_t, d_z, d_a, d_v, d_sv = density(t, response, start, a, v, sv)
                 zero, d_z = splat(0.0), f * d_z
-                new = exponent, f, f * d_t, zero, d_z, d_z * offset, f * d_a, f * d_v, f * d_sv
-                result, last = _add(result, new, width * _RULES[1, n, k])
+                slopes = f * d_t, zero, d_z, d_z * offset, f * d_a, f * d_v, f * d_sv
+                result, last = _add(result, Sum(exponent, f, slopes), width * _RULES[1, n, k])
             position += direction * width
-            left = where(last * width > _NEGLIGIBLE * result[1], left - width, 0.0)
+            left = where(last * width > _NEGLIGIBLE * result.factor, left - width, 0.0)
             if any_lane(left > 0.0):
                 local = sz * _start_rate(t, centre + sz * (position - 0.5), far, a, drift, sv)
     return result
@@ -165,7 +145,7 @@ def _peak_time(x: Vec, a: Vec, drift: Vec, sv: Vec) -> Vec:
 
 
 @routine
-def _over_times(begin: Vec, end: Vec, ramp: Sum, response: Vec, p: Sum, earlier: Sum) -> Sum:
+def _over_times(begin: Vec, end: Vec, ramp: Vecs, response: Vec, p: Vecs, earlier: Sum) -> Sum:
     """Add the integral over ``[begin, end]`` of the density times a linear weight.
 
     ``ramp`` holds a time, the weight there, its slope, and ``c`` and ``d`` such that the weight's
@@ -195,13 +175,13 @@ def _over_times(begin: Vec, end: Vec, ramp: Sum, response: Vec, p: Sum, earlier:
                 result, last = _add(result, terms, node * width * _RULES[1, n, k])
                 last *= node
             t *= exp(direction * width)
-            left = where(last * width > _NEGLIGIBLE * result[1], left - width, 0.0)
+            left = where(last * width > _NEGLIGIBLE * result.factor, left - width, 0.0)
             local = _time_rate(t, centre, sz, a, drift, sv)
     return _add(earlier, result, where(live, 1.0, 0.0))[0]
 
 
 @routine
-def _one_bound(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> Sum:
+def _one_bound(low: Vec, high: Vec, response: Vec, st0: Vec, p: Vecs) -> Sum:
     """Return the probability that decision time plus jitter lies in ``[low, high]``.
 
     As a function of decision time, the chance of that is a trapezoid.
@@ -227,14 +207,14 @@ def _one_bound(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> Sum:
         if any_lane(sharp):
             terms = _over_starts(where(sharp, edge, 1.0), response, p[0], p[1], p[2], p[3], p[4])
             bare = point & ~jitter
-            d_t0 = where(bare, -0.5 * terms[2] / terms[1], sign * height)
+            d_t0 = where(bare, -0.5 * terms.slopes[0] / terms.factor, sign * height)
             terms = _weigh(terms, where(bare, 0.5, 0.0), d_t0, where(jitter, 0.5 * height, 0.0))
             result = _add(result, terms, where(sharp, 1.0, 0.0))[0]
     return result
 
 
 @routine
-def probability(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> tuple[Vec, ...]:
+def probability(low: Vec, high: Vec, response: Vec, st0: Vec, p: Vecs) -> tuple[Vec, Vec, Vecs]:
     """Return exponent, factor, and the log's derivatives in t0, st0, z, sz, a, v and sv.
 
     ``low`` and ``high`` are RTs less ``t0``, and ``p`` holds z, sz, a, v and sv.
@@ -244,21 +224,9 @@ def probability(low: Vec, high: Vec, response: Vec, st0: Vec, p: Sum) -> tuple[V
     st0, either = where(st0 < _LEAST_ST0, 0.0, st0), response == 0.0
     result = _one_bound(low, high, where(either, 1.0, response), st0, p)
     if any_lane(either):
-        other = _one_bound(
-            where(either, low, -1e30), where(either, high, -1e30), splat(-1.0), st0, p
-        )
+        low, high = where(either, low, -1e30), where(either, high, -1e30)
+        other = _one_bound(low, high, splat(-1.0), st0, p)
         result = _add(result, other, where(either, 1.0, 0.0))[0]
-    exponent, f, d_t0, d_st0, d_z, d_sz, d_a, d_v, d_sv = result
-    possible = f > 0.0
-    inverse = where(possible, 1.0 / f, 0.0)
-    return (
-        where(possible, exponent, -math.inf),
-        where(possible, f, 1.0),
-        d_t0 * inverse,
-        d_st0 * inverse,
-        d_z * inverse,
-        d_sz * inverse,
-        d_a * inverse,
-        d_v * inverse,
-        d_sv * inverse,
-    )
+    possible = result.factor > 0.0
+    slopes = vectors.scale_each(where(possible, 1.0 / result.factor, 0.0), result.slopes)
+    return where(possible, result.exponent, -math.inf), where(possible, result.factor, 1.0), slopes

@@ -6,21 +6,15 @@ import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.responses import NO_RESPONSE
+from ddmx.solvers import contract
 from ddmx.solvers.compiled.decorators import inline
-from ddmx.solvers.contract import (
-    ST0,
-    SZ,
-    T0,
-    Cells,
-    Cutoffs,
-    FusedSolver,
-    Observations,
-    score_cells,
-    without_timing,
-)
+from ddmx.solvers.contract import ST0, SZ, T0, Cells, Cutoffs, FusedSolver, Observations
 from ddmx.solvers.wiener.cutoffs import SMALLEST, add_log_recorded, recorded
 from ddmx.solvers.wiener.likelihood import by_cell, by_trial
 from ddmx.solvers.wiener.sampling import sample
+
+Out = tuple[Floats, Floats]
+"""The log-likelihoods and their gradient, for a kernel to fill."""
 
 
 class Series(NamedTuple):
@@ -54,14 +48,13 @@ class WienerSolver(FusedSolver):
         rows = cells.members
         order = np.argsort(observations.high[rows] - values[T0])
         seen = Observations(*(field[rows[order]] for field in observations))
-        _run(
-            values[:, order] if cells.singletons else values, seen, Cells.of_sizes(sizes), out, None
-        )
+        values = values[:, order] if cells.singletons else values
+        _run(values, seen, Cells.of_sizes(sizes), out, None)
         out[order] = out.copy()
         return out
 
     def sample(self, own: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        return sample(np.ascontiguousarray(without_timing(own)), counts, rng)
+        return sample(np.ascontiguousarray(contract.without_timing(own)), counts, rng)
 
     def recorded(self, values: Floats, cutoffs: Cutoffs, rough: bool) -> Floats | None:
         if values[SZ].any() or values[ST0].any():
@@ -96,40 +89,31 @@ def _run(
     loop(np.ascontiguousarray(values), seen, cells, integrate, out, gradient)
 
 
-@score_cells.register
-def _score(
-    plan: Series, values: Floats, cells: Cells, first: int, out: tuple[Floats, Floats], work: Floats
-) -> None:
+@contract.score_cells.register
+def _score(plan: Series, values: Floats, cells: Cells, first: int, out: Out, work: Floats) -> None:
     loglik, gradient = out
-    _densities(values, plan.seen, cells, plan.singletons, loglik, gradient)
-    _tails(values, plan.tails, first, work, loglik[: cells.begin.size], gradient)
+    _densities(values, plan.seen, cells, plan.singletons, out)
+    _tails(values, plan.tails, first, work, (loglik[: cells.begin.size], gradient))
 
 
+# These two are separate because numba leaves code out only on an argument that is None.
 @inline
 def _densities(
-    values: Floats,
-    seen: Observations,
-    cells: Cells,
-    singly: bool | None,
-    out: Floats,
-    slopes: Floats,
+    values: Floats, seen: Observations, cells: Cells, singletons: bool | None, out: Out
 ) -> None:
-    if singly is None:
-        by_cell(values, seen, cells, None, out, slopes)
+    loglik, gradient = out
+    if singletons is None:
+        by_cell(values, seen, cells, None, loglik, gradient)
     else:
-        by_trial(values, seen, cells, None, out, slopes)
+        by_trial(values, seen, cells, None, loglik, gradient)
 
 
 @inline
 def _tails(
-    values: Floats,
-    tails: tuple[Cutoffs, Cutoffs] | None,
-    first: int,
-    work: Floats,
-    loglik: Floats,
-    gradient: Floats,
+    values: Floats, tails: tuple[Cutoffs, Cutoffs] | None, first: int, work: Floats, out: Out
 ) -> None:
     if tails is not None:
+        loglik, gradient = out
         missed, _ = tails
         for cell in range(loglik.size):
             if missed.weight[first + cell]:

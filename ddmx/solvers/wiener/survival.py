@@ -15,24 +15,13 @@ import math
 import numpy as np
 
 from ddmx.arrays import Floats
+from ddmx.solvers.compiled import vectors
 from ddmx.solvers.compiled.decorators import inline, routine
 from ddmx.solvers.compiled.exp_log import exp_above, normal_tail, sin_cos_pi
-from ddmx.solvers.compiled.vectors import (
-    LANES,
-    Vec,
-    any_lane,
-    largest,
-    load,
-    maximum,
-    minimum,
-    splat,
-    sqrt,
-    store,
-    where,
-)
+from ddmx.solvers.compiled.vectors import Vec, Vecs, any_lane, maximum, minimum, splat, sqrt, where
 from ddmx.solvers.contract import T0
 from ddmx.solvers.wiener.density import DECAY, SHORTEST
-from ddmx.solvers.wiener.likelihood import ROWS, Lanes, by_row, read
+from ddmx.solvers.wiener.likelihood import ROWS, by_row, read
 
 # Seven images below this u, and six modes above it, leave out less than 1e-13.
 _SWITCH = 0.14
@@ -81,7 +70,7 @@ def _tail(x: Vec, height: Vec) -> Vec:
 
 
 @inline
-def _images(u: Vec, z: Vec, mu: Vec, sigma: Vec) -> Lanes:
+def _images(u: Vec, z: Vec, mu: Vec, sigma: Vec) -> Vecs:
     """Return the terms at short times.
 
     A tilted image at ``c`` from the start is a normal density times ``exp(mu c + sigma² c² / 2)``.
@@ -119,7 +108,7 @@ def _images(u: Vec, z: Vec, mu: Vec, sigma: Vec) -> Lanes:
 
 
 @inline
-def _fixed_drift(u: Vec, z: Vec, mu: Vec, level: Vec, wave: Lanes) -> Lanes:
+def _fixed_drift(u: Vec, z: Vec, mu: Vec, level: Vec, wave: Vecs) -> Vecs:
     """Return the terms as a sum of modes without ``sv``, where each has a closed integral.
 
     ``level`` is the log tilt at the lower bound. ``wave`` holds the first mode's decay, and its
@@ -131,7 +120,7 @@ def _fixed_drift(u: Vec, z: Vec, mu: Vec, level: Vec, wave: Lanes) -> Lanes:
     mass = d_u = d_z = d_mu = last_sine = zero = splat(0.0)
     last_cosine, step, damping, ratio, r2 = splat(1.0), 2.0 * cosine, splat(2.0), r, r * r
     # Mode k is exp(-DECAY u (k² - 1)) of the first, so the earliest lane needs the most.
-    for k in range(1, 1 + int(math.sqrt(1.0 - _NEGLIGIBLE / DECAY * largest(1.0 / u)))):
+    for k in range(1, 1 + int(math.sqrt(1.0 - _NEGLIGIBLE / DECAY * vectors.largest(1.0 / u)))):
         frequency = math.pi * k
         inverse, ends = 1.0 / (mu * mu + frequency * frequency), low + high
         weight = frequency * damping * inverse
@@ -149,7 +138,7 @@ def _fixed_drift(u: Vec, z: Vec, mu: Vec, level: Vec, wave: Lanes) -> Lanes:
 
 
 @inline
-def _harmonics(x0: Vec, x1: Vec, cosine: Vec, r: Vec) -> Lanes:
+def _harmonics(x0: Vec, x1: Vec, cosine: Vec, r: Vec) -> Vecs:
     """Continue the sines or cosines of 0 and 1 times an angle, and damp each by r^(k² - 1)."""
     step = 2.0 * cosine
     x2 = step * x1 - x0
@@ -163,7 +152,7 @@ def _harmonics(x0: Vec, x1: Vec, cosine: Vec, r: Vec) -> Lanes:
 
 
 @inline
-def _fold(modes: Lanes, node: int, kind: int, low: Vec, high: Vec) -> tuple[Vec, Vec]:
+def _fold(modes: Vecs, node: int, kind: int, low: Vec, high: Vec) -> tuple[Vec, Vec]:
     """Return a sum of modes times ``low`` at a node, and times ``high`` at its mirror image."""
     w = _WEIGHTS
     odd = modes[0] * w[node, kind, 0] + modes[2] * w[node, kind, 2] + modes[4] * w[node, kind, 4]
@@ -172,7 +161,7 @@ def _fold(modes: Lanes, node: int, kind: int, low: Vec, high: Vec) -> tuple[Vec,
 
 
 @inline
-def _varying_drift(u: Vec, z: Vec, mu: Vec, sigma: Vec, wave: Lanes) -> Lanes:
+def _varying_drift(u: Vec, z: Vec, mu: Vec, sigma: Vec, wave: Vecs) -> Vecs:
     """Return the terms at long times with ``sv``.
 
     A tilted mode integrates to a complex error function. A fixed rule is cheaper, and as good:
@@ -208,18 +197,7 @@ def _varying_drift(u: Vec, z: Vec, mu: Vec, sigma: Vec, wave: Lanes) -> Lanes:
 
 
 @inline
-def _choose(mask: Vec, new: Lanes, old: Lanes) -> Lanes:
-    return (
-        where(mask, new[0], old[0]),
-        where(mask, new[1], old[1]),
-        where(mask, new[2], old[2]),
-        where(mask, new[3], old[3]),
-        where(mask, new[4], old[4]),
-    )
-
-
-@inline
-def _survival(t: Vec, live: Vec, settled: Vec, p: Lanes) -> tuple[Vec, Lanes]:
+def _survival(t: Vec, live: Vec, settled: Vec, p: Vecs) -> tuple[Vec, Vecs]:
     """Return survival, which is ``settled`` in lanes that are not live, and its gradient."""
     z, a, v, sv = p[3], p[5], p[6], p[7]
     inverse_a, zero = 1.0 / a, splat(0.0)
@@ -230,22 +208,23 @@ def _survival(t: Vec, live: Vec, settled: Vec, p: Lanes) -> tuple[Vec, Lanes]:
     level = -mu * (z + 0.5 * mu * u)
     fixed = live & (sigma == 0.0) & (u > _EARLIEST) & (level + maximum(mu, 0.0) < _MOST_TILT)
     short, long = live & ~fixed & (u < _SWITCH), live & ~fixed & (u >= _SWITCH)
-    terms: Lanes = settled, zero, zero, zero, zero
+    terms: Vecs = settled, zero, zero, zero, zero
     if any_lane(short):
         # Other lanes get a time at which they ask for no further images.
-        terms = _choose(short, _images(where(short, u, SHORTEST), z, mu, sigma), terms)
+        terms = vectors.where_each(short, _images(where(short, u, SHORTEST), z, mu, sigma), terms)
     if any_lane(fixed | long):
         # At its floor, the first mode's decay leaves the second below rounding.
         sine, cosine = sin_cos_pi(z)
         wave = exp_above(-DECAY * u, _NEGLIGIBLE / 3), sine, cosine
         if any_lane(fixed):
-            terms = _choose(fixed, _fixed_drift(where(fixed, u, 1e3), z, mu, level, wave), terms)
+            modes = _fixed_drift(where(fixed, u, 1e3), z, mu, level, wave)
+            terms = vectors.where_each(fixed, modes, terms)
         if any_lane(long):
-            terms = _choose(long, _varying_drift(u, z, mu, sigma, wave), terms)
+            terms = vectors.where_each(long, _varying_drift(u, z, mu, sigma, wave), terms)
     mass, d_u, d_z, d_mu, d_sigma = terms
     d_t0, d_a = -d_u * inverse_a * inverse_a, v * d_mu + sv * d_sigma - 2.0 * u * inverse_a * d_u
-    slopes = zero, d_t0, zero, d_z, zero, d_a, a * d_mu, a * d_sigma
-    return minimum(1.0, maximum(0.0, mass)), by_row(slopes, p)
+    slopes = d_t0, zero, d_z, zero, d_a, a * d_mu, a * d_sigma
+    return minimum(1.0, maximum(0.0, mass)), by_row(zero, slopes, p)
 
 
 @routine
@@ -255,15 +234,15 @@ def survivals(values: Floats, times: Floats, count: int, out: Floats, gradient: 
     Only the first ``count`` cells are read or written. Lapses, ``sz`` and ``st0`` are ignored.
     """
     width, zero = values.shape[1], splat(0.0)
-    for cell in range(0, count, LANES):
+    for cell in range(0, count, vectors.LANES):
         # Spare lanes load as 1, so their decision time is 0.
         left = count - cell
-        t = load(times, cell, left) - load(values, T0 * width + cell, left)
+        t = vectors.load(times, cell, left) - vectors.load(values, T0 * width + cell, left)
         live = (t > 0.0) & (t < math.inf)
         survival = where(t <= 0.0, 1.0, where(t == math.inf, 0.0, math.nan))
-        rows: Lanes = zero, zero, zero, zero, zero, zero, zero, zero, zero, zero
+        rows: Vecs = zero, zero, zero, zero, zero, zero, zero, zero, zero, zero
         if any_lane(live):
             survival, rows = _survival(t, live, survival, read(values, cell, left))
-        store(out, cell, left, survival)
+        vectors.store(out, cell, left, survival)
         for row in range(ROWS):
-            store(gradient, row * width + cell, left, rows[row])
+            vectors.store(gradient, row * width + cell, left, rows[row])
