@@ -7,14 +7,9 @@ from ddmx.solvers.compiled.decorators import inline, routine
 from ddmx.solvers.compiled.exp_log import exp, log
 from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat
 from ddmx.solvers.contract import P_OUTLIER, ST0, T0, Observations
+from ddmx.solvers.general.density import integrals
 from ddmx.solvers.general.density.curve import Curve, log_density, polynomial
-from ddmx.solvers.general.density.integrals import (
-    FOREVER,
-    find_piece,
-    integrate,
-    piece_end,
-    whole_piece,
-)
+from ddmx.solvers.general.density.integrals import FOREVER, find_piece, integrate
 from ddmx.solvers.general.memory import ORIGIN, PIECE, START
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.solution import Solution
@@ -147,7 +142,7 @@ def _mass(curve: Curve, index: int, until: float) -> float:
 @routine
 def _invert(curve: Curve, index: int, target: float, whole: float) -> float:
     """Find the time by which a piece has gathered ``target``: Newton's method, bracketed."""
-    low, high = base(curve.rows[index * PIECE + START]), base(piece_end(curve, index))
+    low, high = base(curve.rows[index * PIECE + START]), base(integrals.piece_end(curve, index))
     t = low + (high - low) * target / whole if index < curve.last else low
     for _ in range(100):
         excess = _mass(curve, index, t) - target
@@ -170,7 +165,7 @@ def accumulate(solution: Solution, running: Rows) -> int:
     for side in range(2):
         curve = solution.curves[side]
         for index in range(curve.last + 1):
-            running[count + 1] = running[count] + base(whole_piece(curve, index)[0])
+            running[count + 1] = running[count] + base(integrals.whole_piece(curve, index)[0])
             count += 1
     return count
 

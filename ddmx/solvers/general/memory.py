@@ -1,11 +1,12 @@
-"""The solver's sizes and accuracy levels, and the map of its scratch memory."""
+"""The solver's sizes, and the map of its scratch memory."""
 
 import threading
 
 import numpy as np
 
 from ddmx.arrays import Floats
-from ddmx.solvers.general.rows import WIDTH
+from ddmx.solvers.compiled.decorators import inline
+from ddmx.solvers.general.rows import WIDTH, Rows
 
 DEGREE = 6
 """Of the polynomial on one spectral element."""
@@ -18,20 +19,12 @@ MAX_KNOTS = 6000
 MAX_GRID = 4000
 MAX_SNAPSHOTS = 24
 
-# By accuracy level; the last two serve only to refine.
-ELEMENTS_PER_RADIAN = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)
-STEP_ERROR = (8e-4, 4e-5, 4e-6, 4e-7, 4e-8, 4e-9)
-STEP_SHARE = (0.65, 0.5, 0.33, 0.22, 0.15, 0.1)
-"""The longest time step, as a share of the time so far."""
-EARLIEST = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
-"""Seconds before which a start range that touches a bound follows its short-time limit."""
-LEVELS = len(STEP_ERROR)
-
 # The rows of one piece of a density curve.
 START, ORIGIN, CENTRE, MASS, MOMENT, POWERS = range(6)
 STENCIL = 6
 PIECE = POWERS + STENCIL
-# The rows of one knot. FLUX and ABSORBED are followed by the same for the upper bound.
+# The rows of one knot, a time at which the flux through the bounds is known. SINCE is the last
+# rough time, CLOCK the log of the time since. FLUX and ABSORBED have a row for each bound.
 TIME, SINCE, CLOCK, FLUX, ABSORBED, KNOT = 0, 1, 2, 3, 5, 7
 
 _NODES = MAX_ELEMENTS * DEGREE + 1
@@ -76,3 +69,9 @@ def scratch() -> Floats:
         memory = np.empty((_size + 1) * WIDTH)
         _local.memory = memory[-memory.ctypes.data % 64 // 8 :]
     return _local.memory
+
+
+@inline
+def knot_at(work: Rows, index: int) -> Rows:
+    """Point at the rows of one knot."""
+    return work + (KNOTS + index * KNOT)

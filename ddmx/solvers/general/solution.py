@@ -5,31 +5,13 @@ from typing import NamedTuple
 
 from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.vectors import Vec, splat
+from ddmx.solvers.general import memory as at
+from ddmx.solvers.general.density import integrals
 from ddmx.solvers.general.density.approach import approach
 from ddmx.solvers.general.density.curve import Curve, build_curve, log_density
-from ddmx.solvers.general.density.integrals import (
-    FOREVER,
-    find_piece,
-    integrate,
-    piece_end,
-    rescale,
-)
-from ddmx.solvers.general.memory import (
-    ABSORBED,
-    CURVE,
-    CURVES,
-    FLUX,
-    FRAME,
-    KNOT,
-    KNOTS,
-    LEVELS,
-    MAX_SNAPSHOTS,
-    ORIGIN,
-    PIECE,
-    SINCE,
-    SNAPSHOTS,
-    TIME,
-)
+from ddmx.solvers.general.density.integrals import FOREVER, integrate
+from ddmx.solvers.general.levels import DEEPEST_DIP, LEVELS
+from ddmx.solvers.general.memory import KNOT, MAX_SNAPSHOTS, PIECE, knot_at
 from ddmx.solvers.general.pde.mesh import build_mesh
 from ddmx.solvers.general.pde.stepping import Run, march
 from ddmx.solvers.general.rows import Rows, base
@@ -38,7 +20,6 @@ from ddmx.solvers.general.tabulation.field import GAP, Field
 CDF_TOLERANCE = 2e-5
 DENSITY_TOLERANCE = 3e-4
 """For density × time since the start or the last rough time; relative where that exceeds 1."""
-_DEEPEST_DIP = (2e-2, 1e-3, 3e-4, 1e-4, 1e-4, 1e-4)
 
 
 class Solution(NamedTuple):
@@ -55,11 +36,11 @@ def _choose_snapshots(work: Rows, knots: int) -> int:
     """Pick times that span the life of a run, and the stretches between rough times."""
     count, target = 1, 0.7
     for k in range(knots - 1):
-        knot = work + (KNOTS + k * KNOT)
-        left = 1 - base(knot[ABSORBED] + knot[ABSORBED + 1])
-        due = left < target or k == knots - 2 or base(knot[KNOT + SINCE] - knot[SINCE]) > 0
+        knot = knot_at(work, k)
+        left = 1 - base(knot[at.ABSORBED] + knot[at.ABSORBED + 1])
+        due = left < target or k == knots - 2 or base(knot[KNOT + at.SINCE] - knot[at.SINCE]) > 0
         if due and left > 1e-3 and count < MAX_SNAPSHOTS:
-            work[SNAPSHOTS + count] = knot[TIME] * (1 - 1e-7)
+            work[at.SNAPSHOTS + count] = knot[at.TIME] * (1 - 1e-7)
             count, target = count + 1, min(target, 0.3 * left)
     return count
 
@@ -67,7 +48,7 @@ def _choose_snapshots(work: Rows, knots: int) -> int:
 @routine
 def _run(field: Field, work: Rows, brief: float, horizon: float, level: int) -> Run:
     """March on a mesh for time zero, and again if changing dynamics turn out to need more."""
-    work[SNAPSHOTS] = 0.0
+    work[at.SNAPSHOTS] = 0.0
     run, snapshots, used = Run(0, splat(0.0), False), 1, 0
     for _ in range(2 if field.moving else 1):
         elements = build_mesh(field, work, snapshots, brief, level)
@@ -82,7 +63,7 @@ def _run(field: Field, work: Rows, brief: float, horizon: float, level: int) -> 
 @routine
 def _solve_at(field: Field, work: Rows, horizon: float, level: int, slot: int) -> Solution:
     ways = approach(field, work, 0, level), approach(field, work, 1, level)
-    gap, rows = base(work[FRAME + GAP]), work + (CURVES + 2 * slot * CURVE)
+    gap, rows = base(work[at.FRAME + GAP]), work + (at.CURVES + 2 * slot * at.CURVE)
     failure = Solution((Curve(rows, 0), Curve(rows, 0)), 0.0, splat(0.0))
     brief, slower = min(ways[0].brief, ways[1].brief), max(ways[0].onset, ways[1].onset)
     if not (gap > 0 and 0 < brief <= slower < math.inf):
@@ -91,19 +72,19 @@ def _solve_at(field: Field, work: Rows, horizon: float, level: int, slot: int) -
     if run.knots == 0:
         return failure
     lower, lower_dip = build_curve(work, rows, run.knots, 0, ways[0], level)
-    upper, upper_dip = build_curve(work, rows + CURVE, run.knots, 1, ways[1], level)
-    if not max(lower_dip, upper_dip) < _DEEPEST_DIP[level]:
+    upper, upper_dip = build_curve(work, rows + at.CURVE, run.knots, 1, ways[1], level)
+    if not max(lower_dip, upper_dip) < DEEPEST_DIP[level]:
         return failure
-    knot = work + (KNOTS + (run.knots - 1) * KNOT)
+    knot = knot_at(work, run.knots - 1)
     for side in range(2 if field.moving else 0):
         # With one knot a step, the steps' own totals are more accurate than the curves'.
-        rescale(upper if side else lower, knot[TIME], knot[ABSORBED + side])
+        integrals.rescale(upper if side else lower, knot[at.TIME], knot[at.ABSORBED + side])
     if run.finished:
         return Solution((lower, upper), FOREVER, splat(0.0))
-    t = base(knot[TIME])
+    t = base(knot[at.TIME])
     # Bounds that recede can outrun the process for good.
-    escaped = t > 30 and base(work[FRAME + GAP]) > 4 * gap
-    escaped &= abs(base(knot[FLUX] + knot[FLUX + 1])) * t < 1e-7
+    escaped = t > 30 and base(work[at.FRAME + GAP]) > 4 * gap
+    escaped &= abs(base(knot[at.FLUX] + knot[at.FLUX + 1])) * t < 1e-7
     return Solution((lower, upper), FOREVER if escaped else t, run.left)
 
 
@@ -115,7 +96,7 @@ def _agree(coarse: Solution, fine: Solution, horizon: float) -> bool:
         one, other = coarse.curves[side], fine.curves[side]
         low, difference, guess = splat(0.0), 0.0, 0
         for index in range(other.last + 1):
-            high = splat(min(base(piece_end(other, index)), until))
+            high = splat(min(base(integrals.piece_end(other, index)), until))
             masses = integrate(one, low, high, guess)[0], integrate(other, low, high, index)[0]
             difference += base(masses[0] - masses[1])
             if not abs(difference) < CDF_TOLERANCE:
@@ -123,8 +104,8 @@ def _agree(coarse: Solution, fine: Solution, horizon: float) -> bool:
             if base(high) >= until:
                 break
             t = 0.5 * (low + high)
-            guess = find_piece(one, base(t), guess)
-            age = base(t - other.rows[index * PIECE + ORIGIN] if index < other.last else t)
+            guess = integrals.find_piece(one, base(t), guess)
+            age = base(t - other.rows[index * PIECE + at.ORIGIN] if index < other.last else t)
             height = math.exp(base(log_density(other, index, t))) * age
             error = math.exp(base(log_density(one, guess, t))) * age - height
             if not abs(error) < DENSITY_TOLERANCE * max(height, 1.0):

@@ -3,16 +3,8 @@
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers.contract import (
-    COARSE,
-    DEFAULT,
-    SZ,
-    Cells,
-    FusedSolver,
-    Observations,
-    Z,
-    without_timing,
-)
+from ddmx.solvers import contract
+from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, FusedSolver, Observations, Z
 from ddmx.solvers.general import batches
 from ddmx.solvers.general.kernels import EACH, SAMPLE, SUM, Job, Solves, run
 from ddmx.solvers.general.memory import scratch
@@ -79,7 +71,8 @@ class GeneralSolver(FusedSolver):
         shares, cells = rng.random(int(counts.sum())), Cells.of_sizes(counts)
         uniforms = Observations(shares, shares, shares, shares, shares)
         horizons = np.full(len(counts), batches.ENDLESS)
-        times, responses = self._each(SAMPLE, without_timing(own), horizons, uniforms, cells)
+        values = contract.without_timing(own)
+        times, responses = self._each(SAMPLE, values, horizons, uniforms, cells)
         return times, responses
 
     def _each(

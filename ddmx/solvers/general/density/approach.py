@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.exp_log import expm1, log
 from ddmx.solvers.compiled.vectors import Vec, maximum, splat, sqrt
-from ddmx.solvers.general.memory import EARLIEST
+from ddmx.solvers.general.levels import EARLIEST
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.tabulation.field import Field, coefficients_at, freeze

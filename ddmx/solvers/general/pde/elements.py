@@ -7,67 +7,52 @@ nodes are the bounds: they collect probability and never release it.
 
 from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.vectors import Vec, maximum, minimum, splat
-from ddmx.solvers.general.memory import (
-    BASIS,
-    DEGREE,
-    FACTORS,
-    PER_MASS,
-    POINT_BASIS,
-    POINT_PANEL,
-    SAMPLES,
-    STATE,
-    TRANSPORT,
-    VERTEX,
-)
+from ddmx.solvers.general import memory as at
+from ddmx.solvers.general import polynomials
+from ddmx.solvers.general.memory import DEGREE, SAMPLES
 from ddmx.solvers.general.pde.elimination import SIZE, factor_element, sweep_down, sweep_up
-from ddmx.solvers.general.polynomials import (
-    LOBATTO,
-    LOBATTO_SCALES,
-    LOBATTO_WEIGHTS,
-    gauss,
-    lagrange,
-)
+from ddmx.solvers.general.polynomials import LOBATTO, LOBATTO_SCALES, LOBATTO_WEIGHTS, lagrange
 from ddmx.solvers.general.rows import Rows, base, doubles
 from ddmx.solvers.general.tabulation.field import Field, coefficients, find_panel, weights_at
 
-_GAUSS, _GAUSS_WEIGHTS = gauss(DEGREE // 2 + 1)
+_GAUSS, _GAUSS_WEIGHTS = polynomials.gauss(DEGREE // 2 + 1)
 _POINT_START = 1e-6
 
 
 @routine
 def locate_nodes(field: Field, work: Rows, elements: int) -> None:
     """Prepare to interpolate the dynamics at every element's nodes."""
-    panels = doubles(work + POINT_PANEL)
+    panels = doubles(work + at.POINT_PANEL)
     for e in range(elements):
-        low, length = work[VERTEX + e], work[VERTEX + e + 1] - work[VERTEX + e]
+        low, length = work[at.VERTEX + e], work[at.VERTEX + e + 1] - work[at.VERTEX + e]
         for j in range(SIZE):
             # A node on a step in the drift takes the value on its own element's side.
             panel = find_panel(field.state, base(low + length * (1e-4 + 0.9998 * LOBATTO[j])))
             panels[e * SIZE + j] = panel
             if field.drift.states > 1 or field.noise.states > 1:
-                out = work + (POINT_BASIS + (e * SIZE + j) * SAMPLES)
+                out = work + (at.POINT_BASIS + (e * SIZE + j) * SAMPLES)
                 weights_at(field.state, panel, low + length * LOBATTO[j], out)
 
 
 @routine
 def assemble(field: Field, work: Rows, elements: int) -> None:
     """Set ``G`` from the dynamics at the frozen time."""
-    panels = doubles(work + POINT_PANEL)
+    panels = doubles(work + at.POINT_PANEL)
     mass = splat(0.0)
     for e in range(elements):
-        low, length = work[VERTEX + e], work[VERTEX + e + 1] - work[VERTEX + e]
+        low, length = work[at.VERTEX + e], work[at.VERTEX + e + 1] - work[at.VERTEX + e]
         for j in range(SIZE):
             point = e * SIZE + j
-            weights = work + (POINT_BASIS + point * SAMPLES)
+            weights = work + (at.POINT_BASIS + point * SAMPLES)
             y = low + length * LOBATTO[j]
             peclet, inertia = coefficients(field, work, int(panels[point]), weights, y)
-            work[TRANSPORT + point] = peclet * LOBATTO_WEIGHTS[j]
+            work[at.TRANSPORT + point] = peclet * LOBATTO_WEIGHTS[j]
             mass += inertia * length * LOBATTO_WEIGHTS[j]
             if j < DEGREE:
-                work[PER_MASS + e * DEGREE + j] = 1.0 / mass
+                work[at.PER_MASS + e * DEGREE + j] = 1.0 / mass
                 mass = splat(0.0)
-    work[PER_MASS] = 0.0
-    work[PER_MASS + elements * DEGREE] = 0.0
+    work[at.PER_MASS] = 0.0
+    work[at.PER_MASS + elements * DEGREE] = 0.0
 
 
 @routine
@@ -75,14 +60,10 @@ def factor(work: Rows, elements: int, step: Vec) -> None:
     """Factor ``I - step G``."""
     carry = splat(0.0)
     for e in range(elements):
-        carry = factor_element(
-            work + (FACTORS + e * SIZE * SIZE),
-            work + (TRANSPORT + e * SIZE),
-            work + (PER_MASS + e * DEGREE),
-            1.0 / (work[VERTEX + e + 1] - work[VERTEX + e]),
-            step,
-            carry,
-        )
+        out, transport = work + (at.FACTORS + e * SIZE * SIZE), work + (at.TRANSPORT + e * SIZE)
+        per_mass = work + (at.PER_MASS + e * DEGREE)
+        per_length = 1.0 / (work[at.VERTEX + e + 1] - work[at.VERTEX + e])
+        carry = factor_element(out, transport, per_mass, per_length, step, carry)
 
 
 @routine
@@ -90,29 +71,29 @@ def divide(work: Rows, elements: int, x: Rows) -> None:
     """Replace ``x`` with ``(I - step G)⁻¹ x``."""
     carry = x[0]
     for e in range(elements):
-        carry = sweep_up(work + (FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
+        carry = sweep_up(work + (at.FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
     for e in range(elements - 1, -1, -1):
-        carry = sweep_down(work + (FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
+        carry = sweep_down(work + (at.FACTORS + e * SIZE * SIZE), x + e * DEGREE, carry)
 
 
 @routine
 def _deposit(work: Rows, e: int, y: Vec, mass: Vec) -> None:
-    low = work[VERTEX + e]
-    lagrange(LOBATTO, LOBATTO_SCALES, (y - low) / (work[VERTEX + e + 1] - low), work + BASIS)
+    low = work[at.VERTEX + e]
+    lagrange(LOBATTO, LOBATTO_SCALES, (y - low) / (work[at.VERTEX + e + 1] - low), work + at.BASIS)
     for j in range(SIZE):
-        node = STATE + e * DEGREE + j
-        work[node] = work[node] + mass * work[BASIS + j]
+        node = at.STATE + e * DEGREE + j
+        work[node] = work[node] + mass * work[at.BASIS + j]
 
 
 @routine
 def release(field: Field, work: Rows, elements: int) -> None:
     """Set the state to the distribution of starts."""
     for node in range(elements * DEGREE + 1):
-        work[STATE + node] = 0.0
+        work[at.STATE + node] = 0.0
     low, high = field.start[0], field.start[1]
     middle = 0.5 * (low + high)
     for e in range(elements):
-        left, right = work[VERTEX + e], work[VERTEX + e + 1]
+        left, right = work[at.VERTEX + e], work[at.VERTEX + e + 1]
         if base(high - low) > _POINT_START:
             left = maximum(left, low)
             length = maximum(minimum(right, high) - left, 0.0)

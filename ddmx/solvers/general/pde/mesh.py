@@ -11,30 +11,12 @@ import math
 from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.exp_log import exp
 from ddmx.solvers.compiled.vectors import Vec, lane_numbers, largest, maximum, splat, sqrt
-from ddmx.solvers.general.memory import (
-    DECAY,
-    EARLIEST,
-    ELEMENTS_PER_RADIAN,
-    FIXED,
-    GRID,
-    INERTIA,
-    MAX_ELEMENTS,
-    MAX_GRID,
-    NEED,
-    PECLET,
-    SNAPSHOTS,
-    VERTEX,
-    WAVE,
-)
+from ddmx.solvers.general import memory as at
+from ddmx.solvers.general.levels import EARLIEST, ELEMENTS_PER_RADIAN
+from ddmx.solvers.general.memory import MAX_ELEMENTS, MAX_GRID
 from ddmx.solvers.general.rows import WIDTH, Rows, base, doubles
-from ddmx.solvers.general.tabulation.field import (
-    Field,
-    coefficients_at,
-    edge,
-    find_panel,
-    freeze,
-    is_rough,
-)
+from ddmx.solvers.general.tabulation import field as tabulated
+from ddmx.solvers.general.tabulation.field import Field, coefficients_at, edge, is_rough
 
 _SCAN = 12
 _DAMPING = 14.0
@@ -48,8 +30,8 @@ _GRADING = 0.35
 
 @routine
 def _freeze_snapshot(field: Field, work: Rows, index: int) -> None:
-    t = work[SNAPSHOTS + index]
-    freeze(field, work, find_panel(field.time, base(t)), t)
+    t = work[at.SNAPSHOTS + index]
+    tabulated.freeze(field, work, tabulated.find_panel(field.time, base(t)), t)
 
 
 @routine
@@ -66,7 +48,7 @@ def _lay_grid(field: Field, work: Rows, snapshots: int, brief: float) -> int:
             if i == 0 or i == _SCAN:
                 finest = min(finest, math.sqrt(brief / base(inertia)), 1 / abs(base(peclet)))
             before = base(peclet)
-    grid, half, y = doubles(work + GRID), 0, 0.0
+    grid, half, y = doubles(work + at.GRID), 0, 0.0
     widest = min(0.06, 1.5 / math.sqrt(steepest))
     while y < 0.5 - 0.3 * widest:
         if 2 * half + 3 > MAX_GRID or not finest > 1e-12:
@@ -83,8 +65,8 @@ def _lay_grid(field: Field, work: Rows, snapshots: int, brief: float) -> int:
 @routine
 def _add_layers(field: Field, work: Rows, size: int, frequencies: Vec) -> None:
     """Raise the need in layers, and tabulate the waves with their decay from the lower bound."""
-    grid, need = doubles(work + GRID), doubles(work + NEED)
-    half_peclet, inertia = doubles(work + PECLET), doubles(work + INERTIA)
+    grid, need = doubles(work + at.GRID), doubles(work + at.NEED)
+    half_peclet, inertia = doubles(work + at.PECLET), doubles(work + at.INERTIA)
     for i in range(size):
         peclet, per_diffusivity = coefficients_at(field, work, splat(grid[i]))
         half_peclet[i], inertia[i] = 0.5 * base(peclet), base(per_diffusivity)
@@ -94,39 +76,39 @@ def _add_layers(field: Field, work: Rows, size: int, frequencies: Vec) -> None:
         slope = abs(half_peclet[right] - half_peclet[left]) / (grid[right] - grid[left])
         real = half_peclet[i] ** 2 + 0.5 * slope + 1e-9
         need[i] = max(need[i], _FIXED_POINT * slope / math.sqrt(real))
-        panel = find_panel(field.state, grid[i])
-        if i == 0 or i == size - 1 or panel != find_panel(field.state, grid[right]):
+        panel = tabulated.find_panel(field.state, grid[i])
+        if i == 0 or i == size - 1 or panel != tabulated.find_panel(field.state, grid[right]):
             need[i] = max(need[i], _BOUND_LAYER * 2 * abs(half_peclet[i]))
         imaginary = frequencies * inertia[i]
         root = sqrt(0.5 * (sqrt(real * real + imaginary * imaginary) + real))
         rate, turn = root - math.sqrt(real), 0.5 * imaginary / root
         decay += 0.5 * (rate + before) * (grid[i] - grid[left])
-        work[WAVE + i], work[DECAY + i], before = sqrt(rate * rate + turn * turn), decay, rate
+        work[at.WAVE + i], work[at.DECAY + i], before = sqrt(rate * rate + turn * turn), decay, rate
 
 
 @routine
 def _decay_at(work: Rows, size: int, y: float) -> Vec:
-    grid, i = doubles(work + GRID), 0
+    grid, i = doubles(work + at.GRID), 0
     while i + 2 < size and grid[i + 1] < y:
         i += 1
     share = (y - grid[i]) / (grid[i + 1] - grid[i])
-    return work[DECAY + i] * (1 - share) + work[DECAY + i + 1] * share
+    return work[at.DECAY + i] * (1 - share) + work[at.DECAY + i + 1] * share
 
 
 @routine
 def _add_waves(work: Rows, size: int, low: float, high: float) -> None:
-    need, whole = doubles(work + NEED), work[DECAY + size - 1]
+    need, whole = doubles(work + at.NEED), work[at.DECAY + size - 1]
     to_low, to_high = _decay_at(work, size, low), whole - _decay_at(work, size, high)
     for i in range(size):
-        decay = work[DECAY + i]
+        decay = work[at.DECAY + i]
         least = maximum(-maximum(decay, to_low), -maximum(whole - decay, to_high))
-        need[i] = max(need[i], largest(work[WAVE + i] * exp(least * (1 / _DAMPING))))
+        need[i] = max(need[i], largest(work[at.WAVE + i] * exp(least * (1 / _DAMPING))))
 
 
 @routine
 def _accumulate(field: Field, work: Rows, size: int) -> None:
     """Smooth the need, and replace it with its running integral."""
-    grid, need = doubles(work + GRID), doubles(work + NEED)
+    grid, need = doubles(work + at.GRID), doubles(work + at.NEED)
     for panel in range(field.state.panels if field.state.panels > 1 else 0):
         low, high = base(edge(field.state, panel)), base(edge(field.state, panel + 1))
         for i in range(size - 1):
@@ -158,13 +140,13 @@ def _look_up(xs: Rows, ys: Rows, size: int, x: float) -> float:
 def _pin(work: Rows, count: int, y: Vec, room: float) -> int:
     """Insert ``y`` among the fixed vertices, unless one is within ``room`` of it."""
     for i in range(count):
-        if abs(base(work[FIXED + i] - y)) < room:
+        if abs(base(work[at.FIXED + i] - y)) < room:
             return count
     i = count
-    while i > 0 and base(work[FIXED + i - 1]) > base(y):
-        work[FIXED + i] = work[FIXED + i - 1]
+    while i > 0 and base(work[at.FIXED + i - 1]) > base(y):
+        work[at.FIXED + i] = work[at.FIXED + i - 1]
         i -= 1
-    work[FIXED + i] = y
+    work[at.FIXED + i] = y
     return count + 1
 
 
@@ -185,21 +167,23 @@ def _fix_vertices(field: Field, work: Rows) -> int:
 
 @routine
 def _place_vertices(field: Field, work: Rows, size: int, density: float) -> int:
-    grid, need = doubles(work + GRID), doubles(work + NEED)
+    grid, need = doubles(work + at.GRID), doubles(work + at.NEED)
     elements = 0
     for i in range(_fix_vertices(field, work) - 1):
-        low, high = work[FIXED + i], work[FIXED + i + 1]
+        low, high = work[at.FIXED + i], work[at.FIXED + i + 1]
         first = _look_up(grid, need, size, base(low))
         span = _look_up(grid, need, size, base(high)) - first
         if not elements + span * density + 1 < MAX_ELEMENTS:
             return 0
         count = max(math.ceil(span * density), 1)
-        work[VERTEX + elements] = low
+        work[at.VERTEX + elements] = low
         for j in range(1, count):
             y = _look_up(need, grid, size, first + span * j / count)
-            work[VERTEX + elements + j] = low + (high - low) * ((y - base(low)) / base(high - low))
+            work[at.VERTEX + elements + j] = low + (high - low) * (
+                (y - base(low)) / base(high - low)
+            )
         elements += count
-    work[VERTEX + elements] = 1.0
+    work[at.VERTEX + elements] = 1.0
     return elements
 
 
@@ -217,7 +201,7 @@ def build_mesh(field: Field, work: Rows, snapshots: int, brief: float, level: in
     size = _lay_grid(field, work, snapshots, brief)
     if size == 0:
         return 0
-    need = doubles(work + NEED)
+    need = doubles(work + at.NEED)
     for i in range(size):
         need[i] = _LEAST_NEED
     for snapshot in range(snapshots):

@@ -8,22 +8,9 @@ from typing import NamedTuple
 
 from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.vectors import Vec, splat
-from ddmx.solvers.general.memory import (
-    ABSORBED,
-    DEGREE,
-    ERROR,
-    FLUX,
-    FRAME,
-    KNOT,
-    KNOTS,
-    MAX_KNOTS,
-    NEXT,
-    SINCE,
-    STATE,
-    STEP_ERROR,
-    STEP_SHARE,
-    TIME,
-)
+from ddmx.solvers.general import memory as at
+from ddmx.solvers.general.levels import STEP_ERROR, STEP_SHARE
+from ddmx.solvers.general.memory import DEGREE, MAX_KNOTS, knot_at
 from ddmx.solvers.general.pde.elements import assemble, locate_nodes, release
 from ddmx.solvers.general.pde.schemes import accept, moving_step, steady_step
 from ddmx.solvers.general.rows import Rows, base
@@ -62,11 +49,11 @@ def _round(h: float) -> float:
 def _record(work: Rows, last: int, index: int, added: int, t: Vec, h: Vec, since: Vec) -> None:
     """Complete the ``added`` knots of an accepted step."""
     for k in range(added):
-        knot = work + (KNOTS + (index + k) * KNOT)
-        knot[TIME], knot[SINCE] = t + h * ((k + 1) / added), since
+        knot = knot_at(work, index + k)
+        knot[at.TIME], knot[at.SINCE] = t + h * ((k + 1) / added), since
         for side in range(2):
-            before = work[KNOTS + (index - 1) * KNOT + ABSORBED + side] if index else splat(0.0)
-            knot[ABSORBED + side] = before + work[NEXT + side * last] * ((k + 1) // added)
+            before = knot_at(work, index - 1)[at.ABSORBED + side] if index else splat(0.0)
+            knot[at.ABSORBED + side] = before + work[at.NEXT + side * last] * ((k + 1) // added)
 
 
 @routine
@@ -80,14 +67,14 @@ def _next_length(h: float, excess: float, age: float, hazard: float, level: int)
 def _remaining(work: Rows, last: int) -> Vec:
     left = splat(0.0)
     for i in range(1, last):
-        left += work[STATE + i]
+        left += work[at.STATE + i]
     return left
 
 
 @routine
 def _hazard(work: Rows, index: int, left: float) -> float:
-    knot = work + (KNOTS + (index - 1) * KNOT)
-    return abs(base(knot[FLUX] + knot[FLUX + 1])) / (left + 1e-300)
+    knot = knot_at(work, index - 1)
+    return abs(base(knot[at.FLUX] + knot[at.FLUX + 1])) / (left + 1e-300)
 
 
 @routine
@@ -95,9 +82,9 @@ def _march_steady(work: Rows, elements: int, brief: float, horizon: float, level
     last, shortest = elements * DEGREE, _round(0.8 * STEP_SHARE[level] * brief)
     t, h, factored, index, left, hazard = 0.0, shortest, 0.0, 0, 1.0, 0.0
     while index < MAX_KNOTS:
-        steady_step(work, elements, splat(h), h == factored, work + (KNOTS + index * KNOT))
+        steady_step(work, elements, splat(h), h == factored, knot_at(work, index))
         factored = h
-        excess = _size(work + ERROR, 0, last + 1) / (STEP_ERROR[level] * left**0.75)
+        excess = _size(work + at.ERROR, 0, last + 1) / (STEP_ERROR[level] * left**0.75)
         if not excess < math.inf:
             break
         if excess > 4 and h > shortest:
@@ -105,7 +92,7 @@ def _march_steady(work: Rows, elements: int, brief: float, horizon: float, level
             continue
         _record(work, last, index, 2, splat(t), splat(h), splat(0.0))
         accept(work, elements, False)
-        t, index, left, before = t + h, index + 2, _size(work + STATE, 1, last), hazard
+        t, index, left, before = t + h, index + 2, _size(work + at.STATE, 1, last), hazard
         hazard = _hazard(work, index, left)
         # Once one mode is left, the density is exponential for ever.
         one_mode = left < 1e-2 and abs(hazard - before) < STEP_ERROR[level] * hazard
@@ -120,7 +107,7 @@ def _march_steady(work: Rows, elements: int, brief: float, horizon: float, level
 @routine
 def _gap(field: Field, work: Rows, panel: int, t: Vec) -> float:
     freeze(field, work, panel, t)
-    return base(work[FRAME + GAP])
+    return base(work[at.FRAME + GAP])
 
 
 @routine
@@ -142,9 +129,9 @@ def _march_moving(field: Field, work: Rows, elements: int, brief: float, level: 
     h, fresh = shortest * STEP_SHARE[level] / 8, True
     for _ in range(4 * MAX_KNOTS):
         step = _fit_step(field, work, panel, t, h, level)
-        moving_step(field, work, elements, panel, t, step, fresh, work + (KNOTS + index * KNOT))
+        moving_step(field, work, elements, panel, t, step, fresh, knot_at(work, index))
         allowed = _MOVING_ERROR * STEP_ERROR[level] * left**0.5
-        excess = _size(work + ERROR, 0, last + 1) / allowed
+        excess = _size(work + at.ERROR, 0, last + 1) / allowed
         if not excess < math.inf or index >= MAX_KNOTS:
             break
         early = base(t - since) < 4 * shortest
@@ -153,7 +140,7 @@ def _march_moving(field: Field, work: Rows, elements: int, brief: float, level: 
             continue
         _record(work, last, index, 1, t, step, since)
         accept(work, elements, True)
-        t, index, left, fresh = t + step, index + 1, _size(work + STATE, 1, last), False
+        t, index, left, fresh = t + step, index + 1, _size(work + at.STATE, 1, last), False
         if left < _NEGLIGIBLE:
             return Run(index, _remaining(work, last), True)
         h = _next_length(base(step), excess, base(t - since), _hazard(work, index, left), level)
