@@ -11,7 +11,7 @@ from ddmx.solvers.general.density import integrals
 from ddmx.solvers.general.density.curve import Curve, log_density, polynomial
 from ddmx.solvers.general.density.integrals import FOREVER, find_piece, integrate
 from ddmx.solvers.general.memory import ORIGIN, PIECE, START
-from ddmx.solvers.general.rows import Rows, base
+from ddmx.solvers.general.rows import Rows, base, bracket
 from ddmx.solvers.general.solution import Solution
 
 _UNDERFLOW = 1e-200
@@ -19,8 +19,12 @@ _NO_SPREAD = 1e-9
 
 
 @routine
-def _smeared(curve: Curve, low: Vec, high: Vec, spread: Vec, guess: int) -> Vec:
-    """Return the probability that decision time plus a centred uniform lies in an interval."""
+def _any_event(curve: Curve, low: Vec, high: Vec, spread: Vec, guess: int) -> Vec:
+    """Return the density or probability of decision time plus a centred uniform ``spread`` wide."""
+    if not base(spread) > _NO_SPREAD:
+        if base(high) > base(low):
+            return integrate(curve, low, high, guess)[0]
+        return exp(log_density(curve, guess, low)) if base(low) > 0 else splat(0.0)
     half = 0.5 * spread
     if base(high) == base(low):
         return integrate(curve, low - half, low + half, guess)[0] / spread
@@ -31,15 +35,6 @@ def _smeared(curve: Curve, low: Vec, high: Vec, spread: Vec, guess: int) -> Vec:
     result += height * integrate(curve, rise, fall, guess)[0]
     mass, moment = integrate(curve, fall, high + half, guess)
     return (result + maximum(height * mass - moment, 0.0)) / spread
-
-
-@routine
-def _any_event(curve: Curve, low: Vec, high: Vec, spread: Vec, guess: int) -> Vec:
-    if base(spread) > _NO_SPREAD:
-        return _smeared(curve, low, high, spread, guess)
-    if base(high) > base(low):
-        return integrate(curve, low, high, guess)[0]
-    return exp(log_density(curve, guess, low)) if base(low) > 0 else splat(0.0)
 
 
 @inline
@@ -54,9 +49,8 @@ def _probability(curve: Curve, low: Vec, high: Vec, spread: Vec, index: int, wid
         smooth = index + 1 == curve.last or base(piece[PIECE + ORIGIN]) == 0
         if smooth and width * (abs(base(slope)) + 3) < 0.2 * base(middle):
             ratio = width / middle
-            return (
-                exp(value) * width * (1.0 + ratio * ratio * (slope * slope - slope + bend) / 24.0)
-            )
+            curvature = slope * slope - slope + bend
+            return exp(value) * width * (1.0 + ratio * ratio * curvature / 24.0)
     return _any_event(curve, low, high, spread, index)
 
 
@@ -95,19 +89,14 @@ def _log_remote(curve: Curve, low: Vec, high: Vec, spread: Vec) -> Vec:
 
 @routine
 def log_likelihood(
-    solution: Solution,
-    timing: Rows,
-    observations: Observations,
-    begin: int,
-    end: int,
-    weighted: bool,
+    solution: Solution, timing: Rows, seen: Observations, begin: int, end: int, weighted: bool
 ) -> Vec:
     """Return the log-likelihood of a run of observations, or NaN if one is out of reach."""
     lapse_rate, t0, spread = timing[P_OUTLIER], timing[T0], timing[ST0]
     total, product, lower_guess, upper_guess = splat(0.0), splat(1.0), 0, 0
     for i in range(begin, end):
-        first, final = max(observations.low[i], -1e3), min(observations.high[i], 2 * FOREVER)
-        low, high, response = first - t0, final - t0, observations.response[i]
+        first, final = max(seen.low[i], -1e3), min(seen.high[i], 2 * FOREVER)
+        low, high, response = first - t0, final - t0, seen.response[i]
         latest = base((low if response == NO_RESPONSE else high) + 0.5 * spread)
         if latest > solution.reach and solution.reach < FOREVER:
             return splat(math.nan)
@@ -117,12 +106,11 @@ def log_likelihood(
         else:
             guess = upper_guess if response > 0 else lower_guess
             guess = find_piece(curve, 0.5 * base(low + high), guess)
-            lower_guess, upper_guess = (
-                (lower_guess, guess) if response > 0 else (guess, upper_guess)
-            )
+            lower_guess = lower_guess if response > 0 else guess
+            upper_guess = guess if response > 0 else upper_guess
             p = _probability(curve, low, high, spread, guess, final - first)
-        p = (1.0 - lapse_rate) * p + lapse_rate * observations.lapse[i]
-        weight = observations.weight[i] if weighted else 1.0
+        p = (1.0 - lapse_rate) * p + lapse_rate * seen.lapse[i]
+        weight = seen.weight[i] if weighted else 1.0
         if weight == 1 and base(p) > 1e-80:
             product *= p
             if not 1e-200 < base(product) < 1e200:
@@ -134,18 +122,13 @@ def log_likelihood(
 
 
 @routine
-def _mass(curve: Curve, index: int, until: float) -> float:
-    start = curve.rows[index * PIECE + START]
-    return base(integrate(curve, start, splat(until), index)[0])
-
-
-@routine
 def _invert(curve: Curve, index: int, target: float, whole: float) -> float:
     """Find the time by which a piece has gathered ``target``: Newton's method, bracketed."""
-    low, high = base(curve.rows[index * PIECE + START]), base(integrals.piece_end(curve, index))
+    start = curve.rows[index * PIECE + START]
+    low, high = base(start), base(integrals.piece_end(curve, index))
     t = low + (high - low) * target / whole if index < curve.last else low
     for _ in range(100):
-        excess = _mass(curve, index, t) - target
+        excess = base(integrate(curve, start, splat(t), index)[0]) - target
         low, high = (t, high) if excess < 0 else (low, t)
         step = excess / max(math.exp(base(log_density(curve, index, splat(t)))), 1e-300)
         if not low <= t - step <= high:
@@ -173,12 +156,10 @@ def accumulate(solution: Solution, running: Rows) -> int:
 @routine
 def quantile(solution: Solution, running: Rows, count: int, share: float) -> tuple[float, float]:
     """Turn a uniform number into a decision time and a response."""
-    target, low, high = share * running[count], 0, count
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if running[middle] <= target else (low, middle)
+    target = share * running[count]
+    low = bracket(running, count, target)
     upper = low > solution.curves[0].last
     curve = solution.curves[1] if upper else solution.curves[0]
     index = low - solution.curves[0].last - 1 if upper else low
-    t = _invert(curve, index, target - running[low], running[high] - running[low])
+    t = _invert(curve, index, target - running[low], running[low + 1] - running[low])
     return t, 1.0 if upper else 0.0

@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
+from ddmx.solvers.compiled.decorators import routine
 from ddmx.solvers.compiled.vectors import LANES, Primitive, emits, intrinsic, vector_type, widen
 
 Rows = Any
@@ -81,3 +82,13 @@ def doubles(builder: Any, rows: Any) -> Any:
 def base(builder: Any, x: Any) -> Any:
     """Return lane 0, which belongs to the parameters as given."""
     return builder.extract_element(x, ir.IntType(32)(0))
+
+
+@routine
+def bracket(ascending: Rows, last: int, x: float) -> int:
+    """Return the last index below ``last`` whose number is at most ``x``, or else 0."""
+    low, high = 0, last
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if ascending[middle] <= x else (low, middle)
+    return low

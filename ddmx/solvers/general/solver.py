@@ -81,9 +81,8 @@ class GeneralSolver(FusedSolver):
         values, counts = np.array(values, dtype=float, order="C"), cells.end - cells.begin
         lanes, _ = batches.nudge(values, _NO_ROWS, self._scales, self._ceilings)
         out = np.full((2 if task == SAMPLE else 1, counts.sum()), np.nan)
-        job = Job(
-            task, observations, cells, np.cumsum(counts) - counts, horizons, _timing(lanes), out
-        )
+        offsets = np.cumsum(counts) - counts
+        job = Job(task, observations, cells, offsets, horizons, _timing(lanes), out)
         self._solve(job, lanes[..., :1], verify=self.level > COARSE)
         return out
 

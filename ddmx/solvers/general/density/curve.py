@@ -35,11 +35,8 @@ def polynomial(piece: Rows, t: Vec) -> tuple[Vec, Vec, Vec]:
     x = log(t - piece[at.ORIGIN]) - piece[at.CENTRE]
     value, slope, bend = piece[at.POWERS + STENCIL - 1], splat(0.0), splat(0.0)
     for power in range(STENCIL - 2, -1, -1):
-        value, slope, bend = (
-            value * x + piece[at.POWERS + power],
-            slope * x + value,
-            bend * x + slope,
-        )
+        bend, slope = bend * x + slope, slope * x + value
+        value = value * x + piece[at.POWERS + power]
     return value, slope, 2.0 * bend
 
 
@@ -63,39 +60,39 @@ def log_density(curve: Curve, index: int, t: Vec) -> Vec:
 
 
 @inline
-def _at(work: Rows, knot: int, row: int) -> float:
+def _read(work: Rows, knot: int, row: int) -> float:
     return base(knot_at(work, knot)[row])
 
 
 @inline
 def _height(work: Rows, knot: int, side: int) -> float:
     """Return the probability per unit of log time."""
-    return _at(work, knot, at.FLUX + side) * _at(work, knot, at.TIME)
+    return _read(work, knot, at.FLUX + side) * _read(work, knot, at.TIME)
 
 
 @routine
 def _trusted(work: Rows, knots: int, side: int, onset: float, level: int) -> tuple[int, int, float]:
     """Return the first and last knots above the noise, and the deepest negative height."""
     begin = 0
-    while begin < knots - 1 and _at(work, begin, at.TIME) < onset:
+    while begin < knots - 1 and _read(work, begin, at.TIME) < onset:
         begin += 1
     peak, dip = begin, 0.0
     for k in range(begin, knots):
         peak = k if _height(work, k, side) > _height(work, peak, side) else peak
         dip = max(dip, -_height(work, k, side))
     top, matters = _height(work, peak, side), max(STEP_ERROR[level], 2e-6)
-    whole = _at(work, knots - 1, at.ABSORBED + side)
+    whole = _read(work, knots - 1, at.ABSORBED + side)
     if top < _SILENT or (top < 1e-5 and (dip > 0.03 * top or whole < 0.02 * top)):
         return peak, peak, dip
     first, last = peak, peak
     while first > begin and (
         _height(work, first - 1, side) > 5 * matters * top
-        or _at(work, first - 1, at.ABSORBED + side) > matters
+        or _read(work, first - 1, at.ABSORBED + side) > matters
     ):
         first -= 1
     while last < knots - 1 and (
         _height(work, last + 1, side) > 1e-9 * top
-        or whole - _at(work, last + 1, at.ABSORBED + side) > matters
+        or whole - _read(work, last + 1, at.ABSORBED + side) > matters
     ):
         last += 1
     while _height(work, first, side) <= 0:
@@ -131,8 +128,8 @@ def _inner_piece(work: Rows, piece: Rows, k: int, first: int, last: int) -> None
     begin, end = k + 1, k + 2
     if base(here[at.SINCE]) == since:
         for _ in range(STENCIL - 1):
-            earlier = begin > first and _at(work, begin - 1, at.SINCE) == since
-            later = end <= last and _at(work, end, at.SINCE) == since
+            earlier = begin > first and _read(work, begin - 1, at.SINCE) == since
+            later = end <= last and _read(work, end, at.SINCE) == since
             if earlier and (k + 1 - begin <= end - k - 1 or not later):
                 begin -= 1
             elif later:

@@ -95,9 +95,8 @@ def integrate(curve: Curve, low: Vec, high: Vec, guess: int) -> tuple[Vec, Vec]:
         cut_above = index == last and base(high) < FOREVER
         begin = low if cut_below else curve.rows[index * PIECE + START]
         if cut_below or cut_above:
-            more, turn = _within(
-                curve, index, begin, high if cut_above else piece_end(curve, index)
-            )
+            end = high if cut_above else piece_end(curve, index)
+            more, turn = _within(curve, index, begin, end)
         else:
             more, turn = whole_piece(curve, index)
         mass, moment = mass + more, moment + turn + more * (begin - low)

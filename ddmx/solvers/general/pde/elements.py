@@ -51,8 +51,7 @@ def assemble(field: Field, work: Rows, elements: int) -> None:
             if j < DEGREE:
                 work[at.PER_MASS + e * DEGREE + j] = 1.0 / mass
                 mass = splat(0.0)
-    work[at.PER_MASS] = 0.0
-    work[at.PER_MASS + elements * DEGREE] = 0.0
+    work[at.PER_MASS] = work[at.PER_MASS + elements * DEGREE] = 0.0
 
 
 @routine

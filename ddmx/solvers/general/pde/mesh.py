@@ -14,7 +14,7 @@ from ddmx.solvers.compiled.vectors import Vec, lane_numbers, largest, maximum, s
 from ddmx.solvers.general import memory as at
 from ddmx.solvers.general.levels import EARLIEST, ELEMENTS_PER_RADIAN
 from ddmx.solvers.general.memory import MAX_ELEMENTS, MAX_GRID
-from ddmx.solvers.general.rows import WIDTH, Rows, base, doubles
+from ddmx.solvers.general.rows import WIDTH, Rows, base, bracket, doubles
 from ddmx.solvers.general.tabulation import field as tabulated
 from ddmx.solvers.general.tabulation.field import Field, coefficients_at, edge, is_rough
 
@@ -88,9 +88,8 @@ def _add_layers(field: Field, work: Rows, size: int, frequencies: Vec) -> None:
 
 @routine
 def _decay_at(work: Rows, size: int, y: float) -> Vec:
-    grid, i = doubles(work + at.GRID), 0
-    while i + 2 < size and grid[i + 1] < y:
-        i += 1
+    grid = doubles(work + at.GRID)
+    i = bracket(grid, size - 1, y)
     share = (y - grid[i]) / (grid[i + 1] - grid[i])
     return work[at.DECAY + i] * (1 - share) + work[at.DECAY + i + 1] * share
 
@@ -129,11 +128,8 @@ def _accumulate(field: Field, work: Rows, size: int) -> None:
 
 @routine
 def _look_up(xs: Rows, ys: Rows, size: int, x: float) -> float:
-    low, high = 0, size - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if xs[middle] <= x else (low, middle)
-    return ys[low] + (ys[high] - ys[low]) * (x - xs[low]) / (xs[high] - xs[low])
+    i = bracket(xs, size - 1, x)
+    return ys[i] + (ys[i + 1] - ys[i]) * (x - xs[i]) / (xs[i + 1] - xs[i])
 
 
 @routine
@@ -179,9 +175,8 @@ def _place_vertices(field: Field, work: Rows, size: int, density: float) -> int:
         work[at.VERTEX + elements] = low
         for j in range(1, count):
             y = _look_up(need, grid, size, first + span * j / count)
-            work[at.VERTEX + elements + j] = low + (high - low) * (
-                (y - base(low)) / base(high - low)
-            )
+            share = (y - base(low)) / base(high - low)
+            work[at.VERTEX + elements + j] = low + (high - low) * share
         elements += count
     work[at.VERTEX + elements] = 1.0
     return elements

@@ -61,8 +61,7 @@ def steady_step(work: Rows, elements: int, h: Vec, factored: bool, knots: Rows) 
     for i in range(last + 1):
         work[STAGE + i], work[NEXT + i], work[ERROR + i] = work[STATE + i], splat(0.0), splat(0.0)
     for side in range(2):
-        knots[FLUX + side] = 0.0
-        knots[KNOT + FLUX + side] = 0.0
+        knots[FLUX + side] = knots[KNOT + FLUX + side] = 0.0
     per_step = 1.0 / (_POLE * h)
     for j in range(_SOLVES):
         before = work[STAGE], work[STAGE + last]

@@ -64,11 +64,11 @@ def _next_length(h: float, excess: float, age: float, hazard: float, level: int)
 
 
 @routine
-def _remaining(work: Rows, last: int) -> Vec:
+def _ended(work: Rows, last: int, knots: int, finished: bool) -> Run:
     left = splat(0.0)
     for i in range(1, last):
         left += work[at.STATE + i]
-    return left
+    return Run(knots, left, finished)
 
 
 @routine
@@ -96,10 +96,9 @@ def _march_steady(work: Rows, elements: int, brief: float, horizon: float, level
         hazard = _hazard(work, index, left)
         # Once one mode is left, the density is exponential for ever.
         one_mode = left < 1e-2 and abs(hazard - before) < STEP_ERROR[level] * hazard
-        if t > 3 * brief and (left < _NEGLIGIBLE or one_mode):
-            return Run(index, _remaining(work, last), True)
-        if t > 2 * horizon:
-            return Run(index, _remaining(work, last), False)
+        finished = t > 3 * brief and (left < _NEGLIGIBLE or one_mode)
+        if finished or t > 2 * horizon:
+            return _ended(work, last, index, finished)
         h = max(_next_length(h, excess, t, hazard, level), shortest)
     return Run(0, splat(0.0), False)
 
@@ -142,13 +141,13 @@ def _march_moving(field: Field, work: Rows, elements: int, brief: float, level: 
         accept(work, elements, True)
         t, index, left, fresh = t + step, index + 1, _size(work + at.STATE, 1, last), False
         if left < _NEGLIGIBLE:
-            return Run(index, _remaining(work, last), True)
+            return _ended(work, last, index, True)
         h = _next_length(base(step), excess, base(t - since), _hazard(work, index, left), level)
         h = shortest if early else h
         if base(edge(field.time, panel + 1) - t) < 1e-6 * base(step):
             panel += 1
             if panel == field.time.panels:
-                return Run(index, _remaining(work, last), False)
+                return _ended(work, last, index, False)
             if is_rough(field.time, panel):
                 shortest = _round(0.1 * STEP_SHARE[level] ** 2 * min(brief, 0.01))
                 since, h, fresh = t, shortest / 4, True

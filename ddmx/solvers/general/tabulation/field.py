@@ -80,13 +80,9 @@ def _combine(weights: Rows, samples: Rows, stride: int) -> Vec:
 
 @routine
 def _slice(sheet: Sheet, panel: int, weights: Rows, out: Rows) -> None:
+    samples = sheet.rows + panel * SAMPLES * sheet.states
     for i in range(sheet.states):
-        if sheet.times == 1:
-            out[i] = sheet.rows[i]
-        else:
-            out[i] = _combine(
-                weights, sheet.rows + (panel * SAMPLES * sheet.states + i), sheet.states
-            )
+        out[i] = sheet.rows[i] if sheet.times == 1 else _combine(weights, samples + i, sheet.states)
 
 
 @routine

@@ -1,6 +1,6 @@
 """Sample a model's dynamics on panels of state and time, in the layout that the kernels read."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -88,21 +88,17 @@ def _features(dynamics: Dynamics, columns: Floats, live: Bools | None = None) ->
     return features if np.isfinite(features.sum()) else np.where(np.isfinite(features), features, 0)
 
 
-def _time_probe(model: Dynamical, columns: Floats) -> Probe:
-    def probe(sets: Ints, points: Floats) -> Floats:
-        chosen = columns[:, sets]
-        return _features(evaluate(model, chosen, _TEST_STATES, points[:, None]), chosen)
-
-    return probe
+def _time_probe(model: Dynamical, columns: Floats, sets: Ints, points: Floats) -> Floats:
+    chosen = columns[:, sets]
+    return _features(evaluate(model, chosen, _TEST_STATES, points[:, None]), chosen)
 
 
-def _state_probe(model: Dynamical, columns: Floats, times: Floats | None) -> Probe:
-    def probe(sets: Ints, points: Floats) -> Floats:
-        chosen, t = columns[:, sets], _ZERO if times is None else times[sets, :, None]
-        dynamics = evaluate(model, chosen, points[:, None], t)
-        return _features(dynamics, chosen, None if times is None else dynamics.gap > 0)
-
-    return probe
+def _state_probe(
+    model: Dynamical, columns: Floats, times: Floats | None, sets: Ints, points: Floats
+) -> Floats:
+    chosen, t = columns[:, sets], _ZERO if times is None else times[sets, :, None]
+    dynamics = evaluate(model, chosen, points[:, None], t)
+    return _features(dynamics, chosen, None if times is None else dynamics.gap > 0)
 
 
 def _axis(
@@ -113,9 +109,7 @@ def _axis(
     Each lane finds its own steps, so that their positions have gradients.
     """
     _, solves, lanes = columns.shape
-    panels = subdivide(
-        lambda sets, points: probe(sets * lanes, points), solves, edges, checks, most
-    )
+    panels = subdivide(lambda sets, x: probe(sets * lanes, x), solves, edges, checks, most)
     marks = np.empty((solves * lanes, panels.edges.shape[1], 2))
     marks[..., 0], marks[..., 1] = panels.edges.repeat(lanes, 0), panels.kinds.repeat(lanes, 0)
     if lanes > 1 and panels.kinds.any():
@@ -159,20 +153,17 @@ def _jumps(dynamics: Dynamics, lanes: int) -> Bools:
 
 
 def _misfits(
-    sample: Callable[[Floats, Floats], Dynamics],
-    dynamics: Dynamics,
-    lanes: int,
-    state: Panels,
-    time: Panels,
+    model: Dynamical, columns: Floats, dynamics: Dynamics, state: Panels, time: Panels
 ) -> Bools:
     """Return which time panels miss the dynamics between samples, as when a kink travels."""
     y, t = _points(state.edges, _BETWEEN), _points(time.edges, _BETWEEN)
-    exact, (solves, edges) = sample(y[:, None], t[..., None]), time.edges.shape
-    bad = np.zeros((solves, edges - 1), dtype=bool)
+    exact = evaluate(model, columns[..., 0], y[:, None], t[..., None])
+    _, solves, lanes = columns.shape
+    bad = np.zeros((solves, time.edges.shape[1] - 1), dtype=bool)
     units = (exact.noise**2 / exact.gap, exact.noise)
     for samples, truth, unit in zip(dynamics[:2], exact[:2], units, strict=True):
         if min(samples.shape[1:]) > 1:
-            blocks = samples[::lanes].reshape(solves, edges - 1, SAMPLES, -1, SAMPLES)
+            blocks = samples[::lanes].reshape(*bad.shape, SAMPLES, -1, SAMPLES)
             across = np.einsum("kpiqj,bj->kpiqb", blocks, _TO_BETWEEN)
             fitted = np.einsum("kpiqb,ai->kpaqb", across, _TO_BETWEEN)
             error = np.abs(fitted.reshape(truth.shape) - truth) / (np.abs(unit) + np.abs(truth))
@@ -209,26 +200,21 @@ def tabulate(
     y, t, test_times = _ZERO, _ZERO, None
     if by_time:
         edges = np.r_[0, _FIRST_EDGE * 2.0 ** np.arange(np.log2(horizon / _FIRST_EDGE) + 1)]
-        time_marks, time = _axis(
-            _time_probe(model, flat), columns, edges, scrutiny * _TIME_CHECKS, MAX_PANELS
-        )
+        probe = partial(_time_probe, model, flat)
+        time_marks, time = _axis(probe, columns, edges, scrutiny * _TIME_CHECKS, MAX_PANELS)
         t = _points(time_marks[..., 0], SAMPLE_NODES)[..., None]
         test_times = np.repeat(_points(time.edges, _BETWEEN[::2]), lanes, axis=0)
     if by_state:
         most = _MOVING_STATE_PANELS if by_time else MAX_PANELS
-        state_marks, state = _axis(
-            _state_probe(model, flat, test_times), columns, _WHOLE, scrutiny * _STATE_CHECKS, most
-        )
+        probe = partial(_state_probe, model, flat, test_times)
+        state_marks, state = _axis(probe, columns, _WHOLE, scrutiny * _STATE_CHECKS, most)
         y = _points(state_marks[..., 0], SAMPLE_NODES)[:, None]
     dynamics, time_panels = evaluate(model, flat, y, t), time.counts
     _check_shapes(dynamics, (solves * lanes, t.shape[1], y.shape[2]))
     if dynamics.gap.shape[1] > 1 and time.kinds.any():
         time_panels = _before_first(_jumps(dynamics, lanes), time_panels)
     if by_time and by_state:
-        bad = _misfits(
-            lambda y, t: evaluate(model, columns[..., 0], y, t), dynamics, lanes, state, time
-        )
-        time_panels = _before_first(bad, time_panels)
+        time_panels = _before_first(_misfits(model, columns, dynamics, state, time), time_panels)
     drift, noise = (np.require(part, requirements=["C", "W"]) for part in dynamics[:2])
     frame = _frame(dynamics, time_marks[..., 0])
     state_panels = np.where(state.edges[:, -1] == 1, state.counts, 0)
