@@ -97,7 +97,7 @@ def _tail_series() -> Floats:
     return series.convert(kind=Polynomial).coef.astype(float)
 
 
-_TAIL_SHIFT = 6.0
+_TAIL_SHIFT = 6.0  # a judgement, like the degree; the tests hold the result to 1e-13
 _TAIL = _tail_series()
 
 

@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ddmx.solvers.compiled.decorators import declare
 
-LANES = 16
+LANES = 16  # the doubles in two AVX-512 registers; a judgement
 Vec = Any
 """A vector or a mask inside compiled code."""
 Vecs = tuple[Vec, ...]

@@ -10,10 +10,10 @@ from ddmx.solvers.compiled.decorators import kernel
 from ddmx.solvers.contract import SZ, Cells, Observations, Z
 from ddmx.solvers.general.rows import WIDTH
 
-FIRST_HORIZON, HORIZON_GROWTH = 4.0, 8.0
+FIRST_HORIZON, HORIZON_GROWTH = 4.0, 8.0  # a judgement; few horizons let cells share solves
 ENDLESS = 1e7
 """Seconds that stand in for an infinite horizon."""
-_NUDGE = 2.0**-23
+_NUDGE = 2.0**-23  # about 1e-7 of a parameter's size; a judgement
 
 
 @kernel

@@ -14,8 +14,8 @@ from ddmx.solvers.general.memory import ORIGIN, PIECE, START
 from ddmx.solvers.general.rows import Rows, base, bracket
 from ddmx.solvers.general.solution import Solution
 
-_UNDERFLOW = 1e-200
-_NO_SPREAD = 1e-9
+_UNDERFLOW = 1e-200  # a judgement, with room above the smallest double
+_NO_SPREAD = 1e-9  # seconds below which st0 counts as 0; a judgement
 
 
 @routine
@@ -69,7 +69,7 @@ def _survival(solution: Solution, low: Vec, spread: Vec) -> Vec:
 
 
 @routine
-def _log_remote(curve: Curve, low: Vec, high: Vec, spread: Vec) -> Vec:
+def _log_tiny(curve: Curve, low: Vec, high: Vec, spread: Vec) -> Vec:
     """Return the log of a probability too small for a double, from its likeliest moment."""
     begin, end = low - 0.5 * spread, high + 0.5 * spread
     if base(end) <= 0:
@@ -117,7 +117,7 @@ def log_likelihood(
                 total, product = total + log(product), splat(1.0)
         elif weight != 0:
             usual = base(p) > _UNDERFLOW
-            total += weight * (log(p) if usual else _log_remote(curve, low, high, spread))
+            total += weight * (log(p) if usual else _log_tiny(curve, low, high, spread))
     return total + log(product)
 
 

@@ -8,7 +8,7 @@ from ddmx.arrays import Floats
 from ddmx.solvers.compiled.decorators import inline
 from ddmx.solvers.general.rows import WIDTH, Rows
 
-DEGREE = 6
+DEGREE = 6  # a judgement, like the other sizes here
 """Of the polynomial on one spectral element."""
 SAMPLES = 12
 """Values of a model's methods per panel of state or time."""

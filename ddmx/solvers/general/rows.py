@@ -17,7 +17,7 @@ from ddmx.solvers.compiled.vectors import LANES, Primitive, emits, intrinsic, ve
 Rows = Any
 """A pointer to vectors, or to doubles, inside compiled code."""
 
-WIDTH = 8
+WIDTH = 8  # half the memory traffic of whole vectors, and still seven derivatives a pass
 """The lanes that a row keeps. A vector repeats them, and the compiler drops the work on repeats."""
 ROW = ir.VectorType(ir.DoubleType(), WIDTH)
 _POINTER = ROW.as_pointer()

@@ -17,7 +17,7 @@ from ddmx.solvers.general.pde.stepping import Run, march
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.tabulation.field import GAP, Field
 
-CDF_TOLERANCE = 2e-5
+CDF_TOLERANCE = 2e-5  # how closely two levels must agree; both tolerances are judgements
 DENSITY_TOLERANCE = 3e-4
 """For density × time since the start or the last rough time; relative where that exceeds 1."""
 
@@ -116,7 +116,7 @@ def _agree(coarse: Solution, fine: Solution, horizon: float) -> bool:
 
 @routine
 def solve(field: Field, work: Rows, horizon: float, level: int, verify: bool) -> Solution:
-    """Return the first sound solution from ``level`` up; to verify, one that the next confirms."""
+    """Return the first solution found from ``level`` up; to verify, one that the next confirms."""
     nothing = Solution((Curve(work, 0), Curve(work, 0)), 0.0, splat(0.0))
     previous = nothing
     for attempt in range(level, LEVELS if verify else min(level + 3, LEVELS)):

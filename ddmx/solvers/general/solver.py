@@ -14,8 +14,8 @@ from ddmx.solvers.general.tabulation.tabulate import tabulate
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
 _SOLVES_AT_ONCE = (256, 8)
-"""For constant and for changing dynamics; this keeps their tables small."""
-_MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)
+"""For constant and for changing dynamics; a judgement that keeps their tables small."""
+_MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)  # the first four of `batches.horizons_of`
 
 
 def _timing(lanes: Floats) -> Floats:

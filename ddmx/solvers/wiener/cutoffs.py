@@ -10,7 +10,7 @@ from ddmx.solvers.contract import P_OUTLIER, Cutoffs
 from ddmx.solvers.wiener.survival import survivals
 
 SMALLEST = 1e-7
-"""The series has an absolute error, so a smaller probability is left to quadrature."""
+"""The series errs by up to 1e-12, a share of 1e-5 here, so smaller chances go to quadrature."""
 
 
 @inline

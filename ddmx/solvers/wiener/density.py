@@ -12,7 +12,7 @@ from ddmx.solvers.compiled.exp_log import exp_above, expm1, sin_cos_pi
 from ddmx.solvers.compiled.vectors import Vec, any_lane, maximum, minimum, splat, sqrt, where
 
 DECAY = math.pi**2 / 2
-SHORTEST = 1e-60
+SHORTEST = 1e-60  # far below any RT, and the cube of its inverse is still finite
 # Either side of this u, the first term left out is below 1e-12 of the sum.
 _SWITCH = 0.19
 

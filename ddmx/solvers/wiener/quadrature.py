@@ -3,7 +3,8 @@
 One integral serves ``sz``, ``st0``, RT intervals, the CDF and survival. Each dimension is covered
 by Gauss-Legendre panels that march outwards from the integrand's peak until the rest is
 negligible. A panel's width and order follow from the local slope and curvature of the log
-density, so that easy trials take a few points and hard ones stay accurate.
+density, so that easy trials take a few points and hard ones stay accurate. The coefficients of
+those rules are judgements; the tests hold the result to 1e-6 in the log.
 """
 
 import math
@@ -20,11 +21,11 @@ from ddmx.solvers.wiener.density import DECAY, density
 
 _MOST_POINTS = 10
 _REACH = 13.0  # that many points integrate exp(x) over this length to 1e-8
-_NEGLIGIBLE = 1e-9
-_MOST_PANELS = 2000
-_NOTHING = -1e300
-_LEAST_GAP = 1e-9
-_LEAST_ST0 = 1e-7
+_NEGLIGIBLE = 1e-9  # a tenth of that error
+_MOST_PANELS = 2000  # only a guard against endless loops
+_NOTHING = -1e300  # the exponent of an empty sum
+_LEAST_GAP = 1e-9  # keeps a range of starts off the bounds; a judgement
+_LEAST_ST0 = 1e-7  # seconds below which st0 counts as 0; a judgement
 
 
 class Sum(NamedTuple):

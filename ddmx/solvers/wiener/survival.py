@@ -28,9 +28,10 @@ _SWITCH = 0.14
 _MODES = 6
 _PAIRS = 6
 # Without sv, modes are the cheaper down to this u. They cancel, so the log tilt must be modest.
+# Both limits are judgements; the tests hold the result to 1e-12.
 _EARLIEST = 0.008
 _MOST_TILT = 5.0
-_LONGEST = 1e30
+_LONGEST = 1e30  # a ceiling on u that keeps products finite
 _NEGLIGIBLE = -40.0  # an exponent whose term is lost in rounding
 _LEAST = -150.0  # a floor on exponents that keeps products normal
 

@@ -19,7 +19,7 @@ from ddmx.solvers.general.rows import Rows, base
 
 NEAR, WIDTH, OFFSET, LINEAR, PULL = range(at.POWERS, at.POWERS + 5)
 """The rows of the first piece. The last has ``OFFSET`` and ``LINEAR``."""
-_SILENT = 1e-13
+_FAINT = 1e-13  # a peak of flux × time below this is taken for numerical noise; a judgement
 
 
 class Curve(NamedTuple):
@@ -82,7 +82,7 @@ def _trusted(work: Rows, knots: int, side: int, onset: float, level: int) -> tup
         dip = max(dip, -_height(work, k, side))
     top, matters = _height(work, peak, side), max(STEP_ERROR[level], 2e-6)
     whole = _read(work, knots - 1, at.ABSORBED + side)
-    if top < _SILENT or (top < 1e-5 and (dip > 0.03 * top or whole < 0.02 * top)):
+    if top < _FAINT or (top < 1e-5 and (dip > 0.03 * top or whole < 0.02 * top)):
         return peak, peak, dip
     first, last = peak, peak
     while first > begin and (
@@ -156,7 +156,7 @@ def _first_piece(work: Rows, piece: Rows, way: Approach, first: int) -> None:
 
 
 @routine
-def _silent_curve(rows: Rows, way: Approach) -> Curve:
+def _faint_curve(rows: Rows, way: Approach) -> Curve:
     """Stand in for a density that never rises above the noise, as if the drift were constant."""
     distance = way.near + way.width
     rows[OFFSET] = minimum(way.pull * way.near, -12.0)
@@ -179,7 +179,7 @@ def build_curve(
     for index in range(last - first + 2):
         rows[index * PIECE + at.MASS] = math.nan
     if last == first:
-        return _silent_curve(rows, way), max(dip, _height(work, first, side))
+        return _faint_curve(rows, way), max(dip, _height(work, first, side))
     for k in range(first, last + 1):
         knot = knot_at(work, k)
         knot[at.CLOCK] = log(knot[at.TIME] - knot[at.SINCE])

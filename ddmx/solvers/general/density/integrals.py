@@ -10,9 +10,9 @@ from ddmx.solvers.general.memory import MASS, MOMENT, ORIGIN, PIECE, POWERS, STA
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.rows import base
 
-FOREVER = 1e100
+FOREVER = 1e100  # a finite stand-in for an infinite time
 _NODES, _WEIGHTS = gauss(4)
-_PARTS = 30
+_PARTS = 30  # at two e-folds each, enough for the exponential tail to fall to 1e-26
 
 
 @inline

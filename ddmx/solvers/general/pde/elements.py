@@ -16,7 +16,7 @@ from ddmx.solvers.general.rows import Rows, base, doubles
 from ddmx.solvers.general.tabulation.field import Field, coefficients, find_panel, weights_at
 
 _GAUSS, _GAUSS_WEIGHTS = polynomials.gauss(DEGREE // 2 + 1)
-_POINT_START = 1e-6
+_POINT_START = 1e-6  # a narrower range of starts counts as a point; a judgement
 
 
 @routine

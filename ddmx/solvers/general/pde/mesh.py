@@ -3,7 +3,7 @@
 A disturbance of frequency ``w`` at a bound travels inward with the complex wavenumber
 ``sqrt(u² + i w / D) - |u|``, where ``u`` is the drift over twice the diffusivity ``D``. It needs
 resolving as far as it has not died away, and only if it reaches the starts. Layers at the bounds
-and round fixed points of the drift add to that.
+and round fixed points of the drift add to that. The *need* is the wavenumber to be resolved.
 """
 
 import math
@@ -18,14 +18,14 @@ from ddmx.solvers.general.rows import WIDTH, Rows, base, bracket, doubles
 from ddmx.solvers.general.tabulation import field as tabulated
 from ddmx.solvers.general.tabulation.field import Field, coefficients_at, edge, is_rough
 
-_SCAN = 12
-_DAMPING = 14.0
+_SCAN = 12  # intervals on which the drift is first looked at; a judgement
+_DAMPING = 14.0  # tuned together with `ELEMENTS_PER_RADIAN`
 """A wave that has decayed by this many e-folds may be resolved one e-fold less finely."""
-_TOP_FREQUENCY = 5.0
-_BOUND_LAYER = 1.0
-_FIXED_POINT = 2.0
-_LEAST_NEED = 6.0
-_GRADING = 0.35
+_TOP_FREQUENCY = 5.0  # the highest resolved, times `brief`; this and those below are judgements
+_BOUND_LAYER = 1.0  # weighs the need in a layer at a bound
+_FIXED_POINT = 2.0  # weighs the need round a fixed point
+_LEAST_NEED = 6.0  # where the solution has no short waves
+_GRADING = 0.35  # how fast the inverse of the need may grow with distance
 
 
 @routine

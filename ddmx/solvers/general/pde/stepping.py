@@ -16,10 +16,10 @@ from ddmx.solvers.general.pde.schemes import accept, moving_step, steady_step
 from ddmx.solvers.general.rows import Rows, base
 from ddmx.solvers.general.tabulation.field import GAP, Field, edge, freeze, is_rough
 
-_NEGLIGIBLE = 1e-8
-_LONGEST_DECAY = 4.0
-_MOVING_ERROR = 0.035
-_CLOSING = 0.25
+_NEGLIGIBLE = 1e-8  # the probability left at which a run ends; a judgement
+_LONGEST_DECAY = 4.0  # e-folds of decay that a step may span, over `STEP_SHARE`; a judgement
+_MOVING_ERROR = 0.035  # the share of `STEP_ERROR` for changing dynamics, tuned together with it
+_CLOSING = 0.25  # how much of the gap may close in a step, over `STEP_SHARE`; a judgement
 
 
 class Run(NamedTuple):

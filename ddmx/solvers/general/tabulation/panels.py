@@ -16,9 +16,9 @@ Probe = Callable[[Ints, Floats], Floats]
 """Takes parameter sets (k,) and points (k, n) to scaled, finite features (k, feature, n)."""
 
 SMOOTH, KINK, STEP = range(3)
-_TOLERANCE = 1e-7
-_ZOOM = np.linspace(0, 1, 33)
-_ROUNDS = 60
+_TOLERANCE = 1e-7  # for a polynomial's relative misfit; a judgement
+_ZOOM = np.linspace(0, 1, 33)  # five of these points span an eighth
+_ROUNDS = 60  # of cutting, at most; a judgement
 
 
 class Panels(NamedTuple):

@@ -15,8 +15,8 @@ from ddmx.solvers.general.rows import WIDTH
 from ddmx.solvers.general.tabulation.dynamics import Dynamical, Dynamics, evaluate
 from ddmx.solvers.general.tabulation.panels import STEP, Panels, Probe, locate, subdivide, uncut
 
-_STATE_CHECKS, _TIME_CHECKS = 128, 512
-_MOVING_STATE_PANELS = 24
+_STATE_CHECKS, _TIME_CHECKS = 128, 512  # judgements; a narrower feature can slip between checks
+_MOVING_STATE_PANELS = 24  # a judgement that keeps tables over state and time small
 _WHOLE = np.array([0.0, 1.0])
 _ZERO = np.zeros((1, 1, 1))
 # Round numbers are avoided throughout, because that is where users put their steps.
@@ -173,7 +173,7 @@ def _misfits(
 
 
 def _check_shapes(dynamics: Dynamics, shape: tuple[int, int, int]) -> None:
-    """The kernels read these arrays unchecked."""
+    """Refuse arrays of the wrong shape, which the kernels would read unchecked."""
     for name, part in zip(dynamics._fields, dynamics, strict=True):
         if part.ndim > 3 or any(n != 1 and n != m for n, m in zip(part.shape, shape, strict=True)):
             raise DdmxError(
