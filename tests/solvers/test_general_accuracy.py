@@ -11,7 +11,7 @@ from scipy import linalg, stats
 import ddmx
 from ddmx.models.base import resolve
 from ddmx.responses import NO_RESPONSE
-from ddmx.solvers.contract import COARSE, DEFAULT, FINE, T0, Cells, Observations
+from ddmx.solvers.contract import COARSE, DEFAULT, FINE, ST0, T0, Cells, Observations
 
 SIDES = np.array([1, -1])
 DDM, OU, NLDDM = map(ddmx.get_model, ("ddm", "ou", "nlddm"))
@@ -152,6 +152,14 @@ def test_gradients_match_the_series(z, sz, st0, width):
         found = OU.solver(level).loglik(column(OU, 0.03, leak=0, **p), observations, cells, wanted)
         assert_allclose(found[0], exact[0], atol=tolerance)
         assert_allclose(found[1][:9], exact[1][:9], rtol=2 * tolerance, atol=50 * tolerance)
+
+
+def test_an_interval_exactly_as_wide_as_st0_gives_the_right_slope():
+    p, interval = {"a": 2, "v": 1, "t0": 0.25}, events(0.5, 0.75, 1)
+    below, above = (np.diff(DDM.cdf([0.5, 0.75], 1, st0=s, **p))[0] for s in (0.249, 0.251))
+    values = column(OU, leak=0, st0=0.25, **p)
+    _, gradient = OU.solver().loglik(values, interval, whole(interval), np.arange(10) == ST0)
+    assert gradient[ST0, 0] == pytest.approx(np.log(above / below) / 0.002, abs=1e-3)
 
 
 def test_a_trial_far_too_fast_gives_the_right_slope():

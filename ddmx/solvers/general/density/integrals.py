@@ -86,7 +86,8 @@ def whole_piece(curve: Curve, index: int) -> tuple[Vec, Vec]:
 def integrate(curve: Curve, low: Vec, high: Vec, guess: int) -> tuple[Vec, Vec]:
     """Return the probability between two times, and its moment about ``low``."""
     mass, moment = splat(0.0), splat(0.0)
-    if base(high) <= max(base(low), 0.0):
+    # Times that are equal in lane 0 may differ in the others, so they are still integrated.
+    if base(high) <= 0 or base(high) < base(low) or base(low) >= FOREVER:
         return mass, moment
     first = find_piece(curve, base(low), guess)
     last = find_piece(curve, base(high), first)
