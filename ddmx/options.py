@@ -29,7 +29,9 @@ class Options(BaseModel):
 
     @classmethod
     def valid_keys(cls) -> list[str] | None:
-        """Return the keys that may be given, or None if they are checked elsewhere."""
+        """Return the keys that may be given, or None if extra ones are checked elsewhere."""
+        if cls.model_config["extra"] == "allow":
+            return None
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @model_validator(mode="wrap")

@@ -79,10 +79,8 @@ def _declared_units(experiment: Experiment, data: str, trials: xr.Dataset) -> It
             rules = declared.keep, declared.drop
             if repr(rules) not in filtered:
                 selected = ddmx.data.select(trials, *rules)
-                same = all(
-                    record(selected) == record(trials)
-                    for record in (ddmx.data.exclusions, Cutoffs.of)
-                )
+                records = ddmx.data.exclusions, Cutoffs.of
+                same = all(record(selected) == record(trials) for record in records)
                 filtered[repr(rules)] = trials if same else selected
             unit = Unit(data, model, declared, filtered[repr(rules)])
             unit.incomplete_columns  # noqa: B018
@@ -113,7 +111,7 @@ def _in_stages(
             for source, parameter in unit.staged.values():
                 _check_source(unit, source, parameter, units, experiment)
         if all(key in kept for key in unit.needs):
-            kept[unit.data, unit.model] = unit
+            kept[unit.key] = unit
         else:
             say(f"Skipped {unit}, which needs a fit to a skipped data set.")
     return {key: unit for key, unit in units.items() if key in kept}
@@ -133,12 +131,9 @@ def _check_source(
     for column in units[source].spec().columns_of(parameter):
         if column not in unit.trials.variables:
             raise DdmxError(f"{parameter} of {model} depends on {column}, which {unit.data} lacks.")
-    known = set(units[source].trials["subject"].to_numpy().tolist())
-    for subject in unit.trials["subject"].to_numpy().tolist():
-        if subject not in known:
-            raise DdmxError(
-                f"Subject {subject} is not in {data}, so it has no {parameter} to take."
-            )
+    known = units[source].trials.indexes["subject"]
+    if absent := [subject for subject in unit.trials.indexes["subject"] if subject not in known]:
+        raise DdmxError(f"Subject {absent[0]} is not in {data}, so it has no {parameter} to take.")
 
 
 def _check_analysis(analysis: Analysis, study: Study) -> None:

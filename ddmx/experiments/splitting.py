@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 import ddmx.data
@@ -29,7 +28,8 @@ def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
             )
         levels = by_subject.first()
         for level, members in levels.groupby(levels):
-            groups.setdefault(_plain(level), {})[data] = members.index.to_numpy()
+            plain = int(level) if isinstance(level, float) and level.is_integer() else level
+            groups.setdefault(plain, {})[data] = members.index.to_numpy()
     return groups
 
 
@@ -38,44 +38,24 @@ def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study
     subsets: dict[int, xr.Dataset] = {}
 
     def subset(trials: xr.Dataset, data: str) -> xr.Dataset:
-        chosen = trials.isel(subject=_among(trials, members[data]))
+        chosen = trials.isel(subject=trials.indexes["subject"].isin(members[data]))
         return subsets.setdefault(id(trials), chosen)
 
-    units = {
-        key: replace(unit, trials=subset(unit.trials, unit.data))
-        for key, unit in study.units.items()
-        if unit.data in members
-    }
+    covered = [unit for unit in study.units.values() if unit.data in members]
+    units = {unit.key: replace(unit, trials=subset(unit.trials, unit.data)) for unit in covered}
     data_sets = {data: subset(study.trials(data), data) for data in members}
     group = replace(study, data_sets=data_sets, units=units)
-    pooled = [key for key in units if refit and _is_pooled(study, key)]
-    sliced = {
-        key: FittedModel.of(study.fitted[key]).select(members[key[0]])
-        for key in units
-        if key not in pooled
-    }
-    return replace(group, fitted=sliced | _refit(group, pooled), combined={})
-
-
-def _plain(level: Any) -> Any:
-    return int(level) if isinstance(level, float) and level.is_integer() else level
-
-
-def _among(data: xr.Dataset | xr.DataTree, subjects: np.ndarray) -> np.ndarray:
-    return pd.Index(data["subject"].to_numpy()).isin(subjects)
+    pooled = [unit for key, unit in units.items() if refit and _is_pooled(study, key)]
+    jobs = [(u.trials, u.model, group.spec(*u.key), u.options(group.seed)) for u in pooled]
+    fitted = {}
+    for unit, fit in zip(pooled, group.map(fit_unit, jobs), strict=True):
+        if problem := convergence_problem(fit):
+            raise DdmxError(f"Fitted to one group alone, {unit} {problem}")
+        fitted[unit.key] = fit
+    for key in [key for key in units if key not in fitted]:
+        fitted[key] = FittedModel.of(study.fitted[key]).select(members[key[0]])
+    return replace(group, fitted=fitted, combined={})
 
 
 def _is_pooled(study: Study, key: Key) -> bool:
     return study.estimator(*key).registered.sampled or study.fitted[key]["n_shared"].item() > 0
-
-
-def _refit(group: Study, keys: list[Key]) -> dict[Key, xr.DataTree]:
-    units = {key: group.units[key] for key in keys}
-    jobs = [
-        (u.trials, u.model, group.spec(*key), u.options(group.seed)) for key, u in units.items()
-    ]
-    fits = dict(zip(keys, group.map(fit_unit, jobs), strict=True))
-    for key, fit in fits.items():
-        if problem := convergence_problem(fit):
-            raise DdmxError(f"Fitted to one group alone, {units[key]} {problem}")
-    return fits

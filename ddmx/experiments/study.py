@@ -8,9 +8,10 @@ import pandas as pd
 import xarray as xr
 
 import ddmx
-from ddmx.errors import DdmxError, require_known, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.schema.inputs import Estimator, Inputs
 from ddmx.experiments.units import Key, Unit
+from ddmx.inference.results.gathering import combine
 from ddmx.parallel import Mapper
 
 
@@ -26,6 +27,8 @@ class Study:
     data_sets: dict[str, xr.Dataset]
     units: dict[Key, Unit]
     fitted: dict[Key, xr.DataTree] = field(default_factory=dict)
+    problems: dict[Key, str] = field(default_factory=dict)
+    """A message for each fit that failed, did not converge or rests on one that did not."""
     mapper: Mapper | None = None
     combined: dict[tuple[int, ...], tuple[Any, xr.DataTree]] = field(default_factory=dict)
 
@@ -56,12 +59,10 @@ class Study:
         require_known("data set", [data], self.data)
         return self.data_sets[data] if model is None else self._unit(data, model).trials
 
-    def spec(self, data: str, model: str) -> "ddmx.Spec":
+    def spec(self, data: str, model: str) -> ddmx.Spec:
         """Return a model's spec. Before fitting, staged parameters appear as free."""
-        from ddmx.inference.spec import Spec
-
         unit, fit = self._unit(data, model), self.fitted.get((data, model))
-        return Spec.from_fits(fit, model) if fit is not None and unit.staged else unit.spec()
+        return ddmx.Spec.from_fits(fit, model) if fit is not None and unit.staged else unit.spec()
 
     def estimator(self, data: str, model: str) -> Estimator:
         """Return a model's estimator: its ``method``, and ``options`` for `ddmx.fit`."""
@@ -69,8 +70,6 @@ class Study:
 
     def fits(self, data: str, models: str | Sequence[str] | None = None) -> xr.DataTree:
         """Return the fits of one, several or all models to a data set, as `ddmx.fit` would."""
-        from ddmx.inference.results.gathering import combine
-
         names = [models] if isinstance(models, str) else list(models or self.models(data))
         if len({id(self._unit(data, name).trials) for name in names}) > 1:
             raise DdmxError(
@@ -116,9 +115,8 @@ class Study:
     def require_columns(self, *columns: str) -> None:
         """Raise unless every data set has these columns."""
         for name, trials in self.data_sets.items():
-            for column in columns:
-                if column not in trials.variables:
-                    raise unknown(f"column of {name}", column, trials.data_vars)
+            others = [column for column in columns if column not in trials.coords]
+            require_known(f"column of {name}", others, trials.data_vars)
 
     def require_models(self, *models: str) -> None:
         """Raise unless these models are fitted to every data set."""
@@ -147,9 +145,7 @@ class Study:
 
 def stacked(frames: dict[Any, pd.DataFrame], *columns: str) -> pd.DataFrame:
     """Join tables one below the other, with their keys, or tuples of keys, in first columns."""
-    flat = {
-        key: frame.reset_index(drop=not any(frame.index.names)) for key, frame in frames.items()
-    }
+    flat = {key: rows.reset_index(drop=not any(rows.index.names)) for key, rows in frames.items()}
     # An empty table would turn the other tables' integers and booleans into floats and objects.
-    flat = {key: frame for key, frame in flat.items() if len(frame)} or flat
+    flat = {key: rows for key, rows in flat.items() if len(rows)} or flat
     return pd.concat(flat, names=[*columns, None]).reset_index(list(columns)).reset_index(drop=True)

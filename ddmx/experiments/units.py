@@ -13,6 +13,7 @@ import xarray as xr
 import ddmx
 from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.schema.inputs import Estimator, FromFit, Model
+from ddmx.inference.describe import describe
 
 Key = tuple[str, str]
 """The names of a data set and of a model."""
@@ -38,16 +39,17 @@ class Unit:
         return f"{self.model} on {self.data}"
 
     @property
+    def key(self) -> Key:
+        return self.data, self.model
+
+    @property
     def estimator(self) -> Estimator:
         return self.declared.estimator or Estimator()
 
     def options(self, seed: int) -> dict[str, Any]:
         """Return the keyword arguments of `ddmx.fit`."""
-        return self.estimator.options | {
-            "seed": seed,
-            "require": self.require,
-            "bin_by": self.bin_by,
-        }
+        comparable = {"require": self.require, "bin_by": self.bin_by}
+        return self.estimator.options | {"seed": seed} | comparable
 
     @cached_property
     def staged(self) -> dict[str, tuple[Key, str]]:
@@ -64,13 +66,11 @@ class Unit:
         """The fits that must come first."""
         return list(dict.fromkeys(key for key, _ in self.staged.values()))
 
-    def spec(self, fits: Mapping[Key, xr.DataTree] | None = None) -> "ddmx.Spec":
+    def spec(self, fits: Mapping[Key, xr.DataTree] | None = None) -> ddmx.Spec:
         """Build the spec. Without the earlier ``fits``, staged parameters are left free."""
-        given = {
-            name: "free" if fits is None else ddmx.Given.from_fits(fits[key], key[1], parameter)
-            for name, (key, parameter) in self.staged.items()
-        }
-        base, settings = self.declared.model, (self.declared.model_extra or {}) | given
+        base, settings = self.declared.model, dict(self.declared.model_extra or {})
+        for name, (key, source) in self.staged.items():
+            settings[name] = ddmx.Given.from_fits(fits[key], key[1], source) if fits else "free"
         if base is None:
             raise DdmxError(f"It needs `model`, one of: {', '.join(ddmx.list_models())}.")
         if isinstance(base, ddmx.Spec):
@@ -79,6 +79,11 @@ class Unit:
         elif not isinstance(base, str | ddmx.Model):
             raise DdmxError(f"`model` must be a model's name or a ddmx.Spec; got {base!r}.")
         return ddmx.Spec.from_dict(settings | {"model": base})
+
+    @property
+    def estimated(self) -> list[str]:
+        """The parameters that it estimates."""
+        return [name for name in self.spec().free if name not in self.staged]
 
     @cached_property
     def incomplete_columns(self) -> list[str]:
@@ -90,8 +95,6 @@ class Unit:
     @cached_property
     def description(self) -> pd.DataFrame:
         """Each parameter's role, formula, bounds and prior, checked against the trials."""
-        from ddmx.inference.describe import describe
-
         table = describe(self.spec(), self.trials, self.estimator.method, self.require, self.bin_by)
         for name, ((data, model), parameter) in self.staged.items():
             row = table["parameter"] == name
@@ -102,15 +105,14 @@ class Unit:
     @property
     def seconds(self) -> float:
         """A rough guess at its time on one core, to order the work and to decide on workers."""
-        per_trial = self.estimator.registered.seconds_per_trial
         closed_form = self.spec().model.solver().exact
-        trials = self.trials["rt"].size
         # A judgement: solving numerically for one subject costs as much as 30,000 such trials.
-        return per_trial * (trials if closed_form else 3e4 * self.trials.sizes["subject"])
+        size = self.trials["rt"].size if closed_form else 3e4 * self.trials.sizes["subject"]
+        return self.estimator.registered.seconds_per_trial * size
 
 
 def fit_unit(
-    trials: xr.Dataset, name: str, spec: "ddmx.Spec", options: dict[str, Any], n_jobs: int = 1
+    trials: xr.Dataset, name: str, spec: ddmx.Spec, options: dict[str, Any], n_jobs: int = 1
 ) -> xr.DataTree:
     """Fit one spec, wherever it runs. The caller reads the result's own record of problems."""
     with warnings.catch_warnings(action="ignore", category=FitWarning):

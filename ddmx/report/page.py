@@ -3,7 +3,7 @@
 import base64
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ddmx.report.items import Note, Table
@@ -37,7 +37,7 @@ class Section:
     """A heading and what stands below it."""
 
     title: str
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Block]
     failed: bool = False
 
 
@@ -64,7 +64,7 @@ class Report:
         )
         page = environment.get_template("page.html").render(
             report=self,
-            cells=_cells,
+            rows_of=lambda frame: list(zip(*as_text(frame.head(MOST_ROWS)), strict=True)),
             is_numeric=is_numeric,
             base64=lambda content: base64.b64encode(content).decode(),
             fold_rows=FOLD_ROWS,
@@ -83,9 +83,3 @@ def file_stem(text: str, taken: set[str]) -> str:
         stem = f"{base}-{copy}"
     taken.add(stem)
     return stem
-
-
-def _cells(table: Table) -> list[tuple[str, ...]]:
-    """Return the header and then the rows."""
-    columns = [(name, *cells) for name, cells in as_text(table.frame.head(MOST_ROWS))]
-    return list(zip(*columns, strict=True))

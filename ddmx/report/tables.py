@@ -49,9 +49,9 @@ def is_numeric(frame: pd.DataFrame) -> list[bool]:
     return [dtype.kind in "iuf" for dtype in frame.dtypes]
 
 
-def as_text(frame: pd.DataFrame) -> list[tuple[str, list[str]]]:
-    """Return each column's name and cells, with numbers rounded for reading."""
-    return [(str(name), _column(column)) for name, column in frame.items()]
+def as_text(frame: pd.DataFrame) -> list[list[str]]:
+    """Return each column as its name and then its cells, with numbers rounded for reading."""
+    return [[str(name), *_column(column)] for name, column in frame.items()]
 
 
 def to_csv(table: Table) -> bytes:
@@ -60,9 +60,8 @@ def to_csv(table: Table) -> bytes:
     for index, numeric in enumerate(is_numeric(frame)):
         if not numeric:
             frame.isetitem(index, frame.iloc[:, index].astype(object).map(_inert))
-    return frame.to_csv(
-        index=False, header=[_inert(str(c)) for c in frame], lineterminator="\n"
-    ).encode()
+    header = [_inert(str(name)) for name in frame]
+    return frame.to_csv(index=False, header=header, lineterminator="\n").encode()
 
 
 def to_latex(table: Table) -> bytes:
@@ -70,7 +69,7 @@ def to_latex(table: Table) -> bytes:
     numeric = is_numeric(table.frame)
     columns = [
         [_latex(name), *map(_latex_number if number else _latex, cells)]
-        for (name, cells), number in zip(as_text(table.frame), numeric, strict=True)
+        for (name, *cells), number in zip(as_text(table.frame), numeric, strict=True)
     ]
     head, *rows = (" & ".join(row) + r" \\" for row in zip(*columns or [[""]], strict=True))
     alignment = "".join("r" if number else "l" for number in numeric)

@@ -49,12 +49,12 @@ def test_latex_escapes_text_and_sets_numbers_as_mathematics():
     ],
 )
 def test_cells_are_rounded_for_reading(values, expected):
-    assert as_text(pd.DataFrame({"x": values})) == [("x", expected)]
+    assert as_text(pd.DataFrame({"x": values})) == [["x", *expected]]
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False, max_value=1e300, min_value=-1e300))
 def test_rounding_never_turns_a_number_into_zero(value):
-    ((_, [_, cell]),) = as_text(pd.DataFrame({"x": [1000.5, value]}))
+    ((_, _, cell),) = as_text(pd.DataFrame({"x": [1000.5, value]}))
     assert float(cell) == pytest.approx(value, rel=0.5, abs=0)
 
 

@@ -7,7 +7,7 @@ from ddmx.experiments.analyses.common.comparisons import AgainstBaseline, labell
 from ddmx.experiments.analyses.common.figures import Axes, grids, model_colours
 from ddmx.experiments.analysis import Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
-from ddmx.report.methods import listed
+from ddmx.report.wording import listed
 
 
 @register_analysis("information_criteria")

@@ -13,7 +13,7 @@ from ddmx.experiments.analyses.common.requirements import estimated, require_est
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.inference.results.tree import conditions_of, detail, settings_of
-from ddmx.report.methods import listed
+from ddmx.report.wording import listed
 
 COLUMNS = {
     "estimate": "",

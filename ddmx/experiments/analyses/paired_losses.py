@@ -15,7 +15,7 @@ from ddmx.experiments.analyses.common.results_table import FitsOrTable, ResultsT
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.options import Options
-from ddmx.report.methods import listed
+from ddmx.report.wording import listed
 
 Loss = Literal["nll", "aic", "bic", "performance"]
 LABELS = {

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import rich.console
+from rich.cells import cell_len
 from rich.text import Text
 
 from ddmx.parallel import ShowProgress, progress_bar
@@ -33,22 +34,18 @@ class Console:
         self._task = _Task("", 0)
         self._last_line = time.monotonic()
 
-    def say(self, line: str, style: str = "") -> None:
+    def say(self, line: str | Text, style: str = "") -> None:
         """Print one line."""
         self._last_line = time.monotonic()
         self._rich.print(line, style=style, soft_wrap=True)
 
     def table(self, table: Table) -> None:
         """Print a table with aligned columns, never wrapping or cutting a cell."""
-        from rich.cells import cell_len
-
         frame = table.frame
         columns = []
-        for (name, texts), numeric in zip(
-            as_text(frame.head(MOST_ROWS)), is_numeric(frame), strict=True
-        ):
-            width = max(map(cell_len, (name, *texts)))
-            cells = [(text, " " * (width - cell_len(text))) for text in (name, *texts)]
+        for texts, numeric in zip(as_text(frame.head(MOST_ROWS)), is_numeric(frame), strict=True):
+            width = max(map(cell_len, texts))
+            cells = [(text, " " * (width - cell_len(text))) for text in texts]
             columns.append([pad + text if numeric else text + pad for text, pad in cells])
         self.say(f"\n{table.title}", "bold")
         for index, row in enumerate(zip(*columns, strict=True)):
@@ -78,7 +75,4 @@ class Console:
         elif not line and time.monotonic() - self._last_line > LONGEST_SILENCE:
             line = task.title
         if line:
-            self._last_line = time.monotonic()
-            self._rich.print(
-                Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line), soft_wrap=True
-            )
+            self.say(Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line))

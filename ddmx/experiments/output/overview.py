@@ -1,20 +1,18 @@
-"""The parts of the report that every run has: data, models, convergence, methods, provenance."""
+"""The parts of the report that every run has: data, models, convergence and provenance."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 import ddmx
-import ddmx.data
 from ddmx.data.row_counts import describe_mapping
 from ddmx.experiments.study import Study, stacked
-from ddmx.experiments.units import Key
-from ddmx.inference.results.tree import settings_of
-from ddmx.report.items import Item, Note, Table
-from ddmx.report.methods import DataRecord, FitRecord, listed, methods_paragraph
+from ddmx.experiments.units import Unit
+from ddmx.report.items import Note, Table
+from ddmx.report.wording import listed
 
 DIAGNOSTICS = ("rhat", "ess", "divergences")
 OPTIONS = ("coding", "outlier_window", "rt_resolution", "rt_range", "deadline")
@@ -25,10 +23,10 @@ def count_trials(trials: xr.Dataset) -> int:
     return int(ddmx.data.is_trial(trials).sum())
 
 
-def data_items(study: Study) -> Iterator[Item]:
+def data_items(study: Study) -> Iterator[Table | Note]:
     """Yield what was read of each data set, and what was left out."""
     rows = [_data_row(study, data) for data in study.data]
-    yield Table("Data sets", _informative(pd.DataFrame(rows)), name="summary", main=True)
+    yield Table("Data sets", _informative(rows), name="summary", main=True)
     excluded = pd.DataFrame(_exclusions(study), columns=["data", "from", "reason", "rows"])
     if len(excluded):
         yield Table("Rows left out", excluded, name="exclusions", main=True)
@@ -57,44 +55,25 @@ def model_items(study: Study) -> Iterator[Table]:
 def settings_table(study: Study) -> Table:
     """Return the resolved options of every fit."""
     rows = [
-        {"data": unit.data, "model": unit.model, "method": unit.estimator.method}
-        | {option: unit.description.attrs[option] for option in OPTIONS}
+        _naming(unit) | {option: unit.description.attrs[option] for option in OPTIONS}
         for unit in study.units.values()
     ]
-    return Table("Options of each fit", _informative(pd.DataFrame(rows)), name="options")
+    return Table("Options of each fit", _informative(rows), name="options")
 
 
-def convergence_table(study: Study, problems: dict[Key, str]) -> Table:
+def convergence_table(study: Study) -> Table:
     """Return the state of every fit, the failed ones included."""
     rows = []
     for key, unit in study.units.items():
-        row: dict[str, Any] = {"data": unit.data, "model": unit.model}
-        row |= {"method": unit.estimator.method, "converged": key not in problems}
+        row = _naming(unit) | {"converged": key not in study.problems}
         if (fit := study.fitted.get(key)) is not None:
-            row |= _diagnostics(fit) | {"estimates_at_limit": _at_limit(fit)}
-        rows.append(row | {"problem": problems.get(key, "")})
-    return Table(
-        "Convergence of each fit",
-        _informative(pd.DataFrame(rows)),
-        caption="Sampled fits show their largest R-hat and smallest effective sample size. An "
-        "estimate at a limit of its search range has no meaningful standard error.",
+            row |= diagnostics_of(fit) | {"estimates_at_limit": _at_limit(fit)}
+        rows.append(row | {"problem": study.problems.get(key, "")})
+    caption = (
+        "Sampled fits show their largest R-hat and smallest effective sample size. An estimate at "
+        "a limit of its search range has no meaningful standard error."
     )
-
-
-def methods_note(study: Study, problems: dict[Key, str], analyses: Iterable[str]) -> Note:
-    """Return the methods paragraph for the fits that finished."""
-    data = [
-        DataRecord(
-            study.label(name),
-            trials.sizes["subject"],
-            count_trials(trials),
-            sum(ddmx.data.exclusions(trials).values()),
-            study.experiment.data[name].simulate is not None,
-        )
-        for name, trials in study.data_sets.items()
-    ]
-    fits = [_record(study, key, key not in problems) for key in study if key in study.fitted]
-    return Note(methods_paragraph(data, fits, analyses, study.seed))
+    return Table("Convergence of each fit", _informative(rows), caption=caption)
 
 
 def provenance_table(study: Study) -> Table:
@@ -105,10 +84,8 @@ def provenance_table(study: Study) -> Table:
     for data in study.data:
         rows.append((f"source of {data}", study.experiment.data[data].origin))
         rows.append((f"digest of {data}", ddmx.data.data_hash(study.trials(data))))
-    return Table(
-        "Seed, versions and data",
-        pd.DataFrame(dict.fromkeys(rows).keys(), columns=["item", "value"]),
-    )
+    table = pd.DataFrame(list(dict.fromkeys(rows)), columns=["item", "value"])
+    return Table("Seed, versions and data", table)
 
 
 def _data_row(study: Study, data: str) -> dict[str, Any]:
@@ -140,23 +117,11 @@ def _exclusions(study: Study) -> Iterator[tuple[str, str, str, int]]:
             yield data, scope, why, n
 
 
-def _record(study: Study, key: Key, converged: bool) -> FitRecord:
-    unit, fit = study.units[key], study.fitted[key]
-    return FitRecord(
-        data=study.label(unit.data),
-        label=study.model_label(unit.model),
-        model=unit.spec().model.name,
-        roles=study.spec(*key).roles,
-        parameters=unit.description,
-        filtered=count_trials(study.trials(unit.data)) - count_trials(unit.trials),
-        estimator=unit.estimator.registered,
-        settings=settings_of(fit),
-        diagnostics=_diagnostics(fit),
-        converged=converged,
-    )
+def _naming(unit: Unit) -> dict[str, Any]:
+    return {"data": unit.data, "model": unit.model, "method": unit.estimator.method}
 
 
-def _diagnostics(fit: xr.DataTree) -> dict[str, float]:
+def diagnostics_of(fit: xr.DataTree) -> dict[str, float]:
     values = {name: float(fit[name].item()) for name in DIAGNOSTICS}
     return values | {"ess": values["ess"] // 1}
 
@@ -166,6 +131,7 @@ def _at_limit(fit: xr.DataTree) -> int:
     return sum(int(flag.any("condition").sum()) for flag in flags)
 
 
-def _informative(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop the columns that are empty throughout."""
+def _informative(rows: pd.DataFrame | list[dict[str, Any]]) -> pd.DataFrame:
+    """Return a table without the columns that are empty throughout."""
+    frame = pd.DataFrame(rows)
     return frame.loc[:, ~(frame.isna() | (frame.astype(object) == "")).all()]

@@ -7,8 +7,8 @@ from ddmx.experiments.experiment import Experiment
 from ddmx.experiments.output import overview
 from ddmx.experiments.output.console import Console
 from ddmx.experiments.planning import check
-from ddmx.report.items import Note, Table
-from ddmx.report.methods import counted
+from ddmx.report.items import Table
+from ddmx.report.wording import counted
 
 
 def print_plan(experiment: Experiment) -> None:
@@ -22,7 +22,7 @@ def print_plan(experiment: Experiment) -> None:
     for item in items:
         if isinstance(item, Table):
             console.table(item)
-        elif isinstance(item, Note):
+        else:
             console.say(item.text)
     rows = [
         (a.kind, a.heading, ", ".join(covered_by(a, study).data) or "(skipped)") for a in analyses

@@ -1,5 +1,6 @@
 """Run one analysis on the part of the study that it covers, group by group if it is split."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,19 +8,18 @@ from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, covered_by
 from ddmx.experiments.splitting import groups_of, subgroup
 from ddmx.experiments.study import Study, stacked
-from ddmx.experiments.units import Key
 from ddmx.report.items import Figure, Item, Note, Table
-from ddmx.report.methods import listed
+from ddmx.report.wording import listed
 
 
-def analyse(analysis: Analysis, study: Study, problems: dict[Key, str]) -> Iterator[Item]:
+def analyse(analysis: Analysis, study: Study) -> Iterator[Item]:
     """Yield an analysis's items, marked wherever they rest on a fit with a problem."""
     covered = covered_by(analysis, study)
     if not covered.data:
         yield Note(f"“{analysis.heading}” was skipped with its data.", warning=True)
         return
     failed = [str(covered.units[key]) for key in covered if key not in covered.fitted]
-    doubtful = [str(covered.units[key]) for key in covered.fitted if key in problems]
+    doubtful = [str(covered.units[key]) for key in covered.fitted if key in study.problems]
     if failed:
         covered = covered.only(list(covered.fitted))
         if not covered.data:
@@ -28,9 +28,8 @@ def analyse(analysis: Analysis, study: Study, problems: dict[Key, str]) -> Itera
     if doubtful:
         warning = f"Do not rely on “{analysis.heading}”: {listed(doubtful)} did not converge."
         yield Note(warning, warning=True)
-    for item in (
-        _by_group(analysis, covered, analysis.split) if analysis.split else analysis.run(covered)
-    ):
+    column = analysis.split
+    for item in _by_group(analysis, covered, column) if column else analysis.run(covered):
         if doubtful and isinstance(item, Table | Figure):
             item = replace(item, title=f"{item.title} (includes unconverged fits)")
         yield item
@@ -41,12 +40,12 @@ def _by_group(analysis: Analysis, study: Study, column: str) -> Iterator[Item]:
     tables: dict[tuple[str, str, int], dict[object, Table]] = {}
     for level, members in groups_of(study, column).items():
         group = f"{column} = {level}"
+        seen: Counter[tuple[str, str]] = Counter()
         for item in analysis.run(subgroup(study, members, analysis.group_level)):
             if isinstance(item, Table):
-                earlier = sum(
-                    k[:2] == (item.title, item.name) and level in v for k, v in tables.items()
-                )
-                tables.setdefault((item.title, item.name, earlier), {})[level] = item
+                seen[item.title, item.name] += 1
+                key = item.title, item.name, seen[item.title, item.name]
+                tables.setdefault(key, {})[level] = item
             elif isinstance(item, Figure):
                 yield replace(item, title=f"{item.title}, {group}", name=f"{item.name} {level}")
             else:

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property, lru_cache
 from io import BytesIO
 from typing import Any
@@ -138,8 +138,7 @@ class DaskExecutor(Executor):
         super().__init__(cores=1)
         self._held = ExitStack()
         if isinstance(client, str):
-            client = _connect(client)
-            self._held.callback(client.close)
+            client = self._held.enter_context(closing(_connect(client)))
         import dask
 
         # Under a default client, xarray would ask the scheduler for a lock on every array it saves.

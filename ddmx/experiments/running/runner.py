@@ -17,7 +17,8 @@ from ddmx.experiments.experiment import Experiment, load_experiment
 from ddmx.experiments.output import overview
 from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.files import REPORT, RESULTS, Outputs
-from ddmx.experiments.output.folder import Folder, FolderError, open_folder
+from ddmx.experiments.output.folder import FolderError, open_folder
+from ddmx.experiments.output.methods import methods_paragraph
 from ddmx.experiments.planning import check
 from ddmx.experiments.running.analysis_step import analyse
 from ddmx.experiments.running.executors import make_executor
@@ -100,119 +101,77 @@ def run(
         for name in (REPORT, RESULTS):
             if folder.is_foreign(name):
                 raise FolderError(folder.refusal(name))
-        work = Scheduler(Store(folder), executor, console, study.seed)
-        outcome = _Run(experiment, study, work, folder, console).complete(skipped)
-    if out:
-        console.say(f"\nWrote {outcome.report}")
-    for problem in outcome.problems:
-        print(f"Problem: {problem}", file=sys.stderr)
-    return outcome if out else replace(outcome, report=None)
-
-
-class _Run:
-    def __init__(
-        self,
-        experiment: Experiment,
-        study: Study,
-        work: Scheduler,
-        folder: Folder,
-        console: Console,
-    ) -> None:
-        self.experiment, self.study = experiment, replace(study, mapper=work.map)
-        self.work, self.folder, self.console = work, folder, console
-        self.outputs = Outputs(folder, console, experiment.figure_formats)
-        self.problems: list[str] = []
-        self.sentences: list[str] = []
-
-    def complete(self, skipped: list[str]) -> Outcome:
+        outputs = Outputs(folder, console, experiment.figure_formats)
         notes = [Note(line, warning=True) for line in skipped]
-        data = Section(
-            "Data", self.outputs.add_all([*notes, *overview.data_items(self.study)], "data")
-        )
-        self._fit()
-        results = self._analyse_all()
-        self.work.finish()
-        parts = {
-            "Study": [data, *self._fit_sections()],
-            "Results": results,
-            "Record": self._record(),
-        }
-        experiment = self.experiment
-        report = Report(
-            experiment.title, experiment.description, self._facts(), self.problems, parts
-        )
-        self.folder.stage(REPORT, report.html())
-        self.outputs.add_results(self.study, self.work.files)
-        self.problems += map(self.folder.refusal, self.folder.publish())
-        study = replace(self.study.only(list(self.study.fitted), self.study.data), mapper=None)
-        return Outcome(
-            self.folder.root / REPORT, study, self.outputs.tables, self.problems, self.work.computed
-        )
+        data = Section("Data", outputs.add_all([*notes, *overview.data_items(study)], "data"))
+        console.say("")
+        work = Scheduler(Store(folder), executor, console, study.seed)
+        study = work.fit_all(study)
+        results, sentences, failures = _analyse_all(experiment.analyses, study, outputs, console)
+        executor.release()
 
-    def _fit(self) -> None:
-        self.console.say("")
-        self.work.fit_all(self.study.units)
-        # Declared order, so that no output depends on which fit finished first.
-        fitted = {key: self.work.fits[key] for key in self.study if key in self.work.fits}
-        self.study = replace(self.study, fitted=fitted)
-        self.problems += [
-            self.work.problems[key] for key in self.study if key in self.work.problems
-        ]
+        problems = [*study.problems.values(), *failures]
+        parts = {"Study": [data, *_fit_sections(study, outputs)], "Results": results}
+        parts["Record"] = _record_sections(study, outputs, sentences)
+        page = Report(experiment.title, experiment.description, _facts(study), problems, parts)
+        folder.stage(REPORT, page.html())
+        outputs.add_results(study, work.files)
+        problems += map(folder.refusal, folder.publish())
+    report = folder.root / REPORT if out else None
+    if report:
+        console.say(f"\nWrote {report}")
+    for problem in problems:
+        print(f"Problem: {problem}", file=sys.stderr)
+    study = replace(study.only(list(study.fitted), study.data), mapper=None)
+    return Outcome(report, study, outputs.tables, problems, work.computed)
 
-    def _analyse_all(self) -> list[Section]:
-        analyses, sections = self.experiment.analyses, []
-        # An unconverged fit is already named in every table and figure that uses it.
-        with (
-            self.console.progress("Analysing", len(analyses)),
-            warnings.catch_warnings(action="ignore", category=FitWarning),
-        ):
-            for analysis in analyses:
-                sections.append(self._analyse(analysis))
-                self.console.advance()
-        return sections
 
-    def _analyse(self, analysis: Analysis) -> Section:
-        blocks: list[Block] = []
-        try:
-            for item in analyse(analysis, self.study, self.work.problems):
-                blocks.append(
-                    self.outputs.add(item, analysis.name or analysis.kind or analysis.heading)
-                )
-            if covered_by(analysis, self.study).data:
-                self.sentences.append(analysis.methods())
-        except FolderError:
-            raise
-        except Exception as error:
-            problem = f"The analysis “{analysis.heading}” failed: {explain(error)}"
-            self.problems.append(problem)
-            return Section(analysis.heading, [Block(Note(problem, warning=True)), *blocks], True)
-        return Section(analysis.heading, blocks)
+def _analyse_all(
+    analyses: list[Analysis], study: Study, outputs: Outputs, console: Console
+) -> tuple[list[Section], list[str], list[str]]:
+    """Return the analyses' sections, their sentences for the methods, and their failures."""
+    sections, sentences, failures = [], [], []
+    # An unconverged fit is already named in every table and figure that uses it.
+    silenced = warnings.catch_warnings(action="ignore", category=FitWarning)
+    with console.progress("Analysing", len(analyses)), silenced:
+        for analysis in analyses:
+            heading, blocks = analysis.heading, []
+            try:
+                for item in analyse(analysis, study):
+                    blocks.append(outputs.add(item, analysis.name or analysis.kind or heading))
+                if covered_by(analysis, study).data:
+                    sentences.append(analysis.methods())
+                sections.append(Section(heading, blocks))
+            except FolderError:
+                raise
+            except Exception as error:
+                failures.append(f"The analysis “{heading}” failed: {explain(error)}")
+                warning = Block(Note(failures[-1], warning=True))
+                sections.append(Section(heading, [warning, *blocks], failed=True))
+            console.advance()
+    return sections, sentences, failures
 
-    def _fit_sections(self) -> list[Section]:
-        if not self.study.units:
-            return []
-        models = list(overview.model_items(self.study))
-        blocks = self.outputs.add_all(models, "model", folded=len(models) > 1)
-        blocks.append(self.outputs.add(overview.settings_table(self.study), "fit", folded=True))
-        state = self.outputs.add(
-            overview.convergence_table(self.study, self.work.problems), "convergence"
-        )
-        return [
-            Section("Models", blocks),
-            Section("Convergence", [state], bool(self.work.problems)),
-        ]
 
-    def _record(self) -> list[Section]:
-        methods = overview.methods_note(self.study, self.work.problems, self.sentences)
-        provenance = self.outputs.add(overview.provenance_table(self.study), "provenance")
-        return [Section("Methods", [Block(methods)]), Section("Provenance", [provenance])]
+def _fit_sections(study: Study, outputs: Outputs) -> list[Section]:
+    if not study.units:
+        return []
+    models = outputs.add_all(overview.model_items(study), "model", folded=len(study.models()) > 1)
+    models.append(outputs.add(overview.settings_table(study), "fit", folded=True))
+    state = outputs.add(overview.convergence_table(study), "convergence")
+    return [Section("Models", models), Section("Convergence", [state], failed=bool(study.problems))]
 
-    def _facts(self) -> dict[str, str]:
-        data_sets = self.study.data_sets.values()
-        return {
-            "Data sets": str(len(data_sets)),
-            "Trials": f"{sum(map(overview.count_trials, data_sets)):,}",
-            "Models": str(len(self.study.models())),
-            "Fits": str(len(self.study.fitted)),
-            "Run on": date.today().isoformat(),
-        }
+
+def _record_sections(study: Study, outputs: Outputs, sentences: list[str]) -> list[Section]:
+    methods = Block(Note(methods_paragraph(study, sentences)))
+    provenance = outputs.add(overview.provenance_table(study), "provenance")
+    return [Section("Methods", [methods]), Section("Provenance", [provenance])]
+
+
+def _facts(study: Study) -> dict[str, str]:
+    return {
+        "Data sets": str(len(study.data)),
+        "Trials": f"{sum(map(overview.count_trials, study.data_sets.values())):,}",
+        "Models": str(len(study.models())),
+        "Fits": str(len(study.fitted)),
+        "Run on": date.today().isoformat(),
+    }

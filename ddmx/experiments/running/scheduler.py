@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ddmx.experiments.output.console import Console
 from ddmx.experiments.output.folder import FolderError
 from ddmx.experiments.running.executors import Executor, OtherCodeError
 from ddmx.experiments.running.store import Keys, Store
+from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, Unit, convergence_problem, fit_unit
 
 
@@ -33,15 +35,15 @@ class Scheduler:
         self._store, self._executor, self._console, self._seed = store, executor, console, seed
         self._keys = Keys()
         self._declined = False
-        self.fits: dict[Key, xr.DataTree] = {}
+        self._fits: dict[Key, xr.DataTree] = {}
+        self._problems: dict[Key, str] = {}
         self.files: dict[Key, Path] = {}
-        self.problems: dict[Key, str] = {}
-        """A message for each fit that failed, did not converge or rests on one that did not."""
         self.computed: list[Key] = []
         """The fits that were not in the store."""
 
-    def fit_all(self, units: dict[Key, Unit]) -> None:
+    def fit_all(self, study: Study) -> Study:
         """Fit every unit, each as soon as those that it needs are done, the longest first."""
+        units = study.units
         needed = {key for unit in units.values() for key in unit.needs}
         waiting = sorted(units, key=lambda key: (key not in needed, -units[key].seconds))
         queue: list[_Job] = []
@@ -61,6 +63,10 @@ class Scheduler:
                 self._collect(job, future)
                 queue_what_is_ready()
         self._executor.rest()
+        # Declared order, so that no output depends on which fit finished first.
+        fitted = {key: self._fits[key] for key in study if key in self._fits}
+        problems = {key: self._problems[key] for key in study if key in self._problems}
+        return replace(study, fitted=fitted, problems=problems, mapper=self.map)
 
     def map(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Return ``function(*job)`` for each job, always as read back from the store."""
@@ -78,10 +84,6 @@ class Scheduler:
                 results[job.key] = self._keep(job.key, self._result(job, future))
                 self._console.advance()
         return [results[job.key] for job in asked]
-
-    def finish(self) -> None:
-        """Give back the workers' memory once there is nothing more for them to do."""
-        self._executor.release()
 
     def _as_completed(
         self, queue: list[_Job], seconds: Callable[[], list[float]]
@@ -118,15 +120,15 @@ class Scheduler:
         return stored
 
     def _is_ready(self, unit: Unit) -> bool:
-        return all(key in self.fits or key in self.problems for key in unit.needs)
+        return all(key in self._fits or key in self._problems for key in unit.needs)
 
     def _prepare(self, unit: Unit) -> _Job | None:
         """Return the job for a unit, unless the store has it or it cannot be fitted."""
         try:
             for data, model in unit.needs:
-                if (data, model) not in self.fits:
+                if (data, model) not in self._fits:
                     raise DdmxError(f"It needs {model} on {data}, which failed.")
-            arguments = unit.trials, unit.model, unit.spec(self.fits), unit.options(self._seed)
+            arguments = unit.trials, unit.model, unit.spec(self._fits), unit.options(self._seed)
         except DdmxError as error:
             self._fail(unit, error)
             return None
@@ -145,23 +147,21 @@ class Scheduler:
             self._fail(unit, error)
             return
         self._store.put(key, fit)
-        self.computed.append((unit.data, unit.model))
+        self.computed.append(unit.key)
         self._accept(unit, key, fit, "fitted")
 
     def _accept(self, unit: Unit, key: str, fit: xr.DataTree, how: str) -> None:
-        name = unit.data, unit.model
-        self.fits[name], self.files[name] = fit, self._store.path(key)
-        doubtful = [
-            f"{model} on {data}" for data, model in unit.needs if (data, model) in self.problems
-        ]
-        if problem := convergence_problem(fit):
-            self.problems[name] = f"{unit} {problem}"
-        elif doubtful:
-            self.problems[name] = f"{unit} takes values from {doubtful[0]}, which did not converge."
-        self._console.advance(f"{how} {unit}" + " (NOT CONVERGED)" * (name in self.problems))
+        self._fits[unit.key], self.files[unit.key] = fit, self._store.path(key)
+        problem = convergence_problem(fit)
+        for data, model in unit.needs:
+            if not problem and (data, model) in self._problems:
+                problem = f"takes values from {model} on {data}, which did not converge."
+        if problem:
+            self._problems[unit.key] = f"{unit} {problem}"
+        self._console.advance(f"{how} {unit}" + " (NOT CONVERGED)" * bool(problem))
 
     def _fail(self, unit: Unit, error: Exception) -> None:
-        self.problems[unit.data, unit.model] = f"{unit} failed: {explain(error)}"
+        self._problems[unit.key] = f"{unit} failed: {explain(error)}"
         self._console.advance(f"FAILED {unit}")
 
 

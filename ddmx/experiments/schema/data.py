@@ -68,9 +68,7 @@ class Data(Options):
         options: dict[str, Any] = {"quiet": True} | (self.model_extra or {})
         if not isinstance(self.trials, xr.Dataset):
             return ddmx.data.read_trials(self._source(name, folder, seed), **options)
-        filters: dict[str, Any] = {
-            key: options.pop(key) for key in ("keep", "drop") if key in options
-        }
+        filters = {key: options.pop(key) for key in ("keep", "drop") if key in options}
         if unused := options.keys() - {"quiet", "levels"}:
             raise DdmxError(f"These trials are already read, so {min(unused)} cannot apply.")
         trials = ddmx.data.as_trials(self.trials)

@@ -20,10 +20,6 @@ class Estimator(Options):
 
     method: str = "mle"
 
-    @classmethod
-    def valid_keys(cls) -> None:
-        """The valid keys depend on the method, so the registry checks them."""
-
     @model_validator(mode="after")
     def _options_suit_the_method(self) -> Self:
         check_options(self.method, self.model_extra or {}, ["method"])
@@ -96,10 +92,6 @@ class Model(Options):
     keep: Any = None
     drop: Any = None
     per_data: dict[str, dict[str, Any]] = Field(default_factory=dict)
-
-    @classmethod
-    def valid_keys(cls) -> None:
-        """The valid keys depend on the model, so `ddmx.Spec` checks them."""
 
     def declared(self) -> dict[str, Any]:
         """Return the keys that were given."""

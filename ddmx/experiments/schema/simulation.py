@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
+import ddmx
 from ddmx.arrays import Floats
 from ddmx.data.codes import mark_table
 from ddmx.data.levels import is_text
@@ -71,9 +72,7 @@ class Simulation(Options):
 
     def draw(self, rng: np.random.Generator) -> pd.DataFrame:
         """Return one row for each trial."""
-        from ddmx.models import get_model
-
-        model = get_model(self.model)
+        model = ddmx.get_model(self.model)
         codes = codes_of(model.n_responses).astype(int)
         design = self._design(codes.tolist(), rng)
         require_known("parameter", self.parameters, model.parameters)
@@ -88,11 +87,8 @@ class Simulation(Options):
         shape = len(codes), -1, self.trials
         branch = _follow_choices(drawn["response"].to_numpy().reshape(shape), rng).ravel()
         happened = drawn.isel(trial=branch * len(design) + np.arange(len(design)))
-        table = design.assign(
-            **{PREVIOUS: codes[branch]},
-            rt=happened["rt"].values,
-            response=happened["response"].values,
-        )
+        table = design.assign(**{PREVIOUS: codes[branch]})
+        table = table.assign(rt=happened["rt"].values, response=happened["response"].values)
         if len(codes) == 2:
             return mark_table(table)
         table.attrs = drawn.attrs | {"response_columns": ["response", "stimulus", PREVIOUS]}
