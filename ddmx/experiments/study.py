@@ -149,3 +149,13 @@ def stacked(frames: dict[Any, pd.DataFrame], *columns: str) -> pd.DataFrame:
     # An empty table would turn the other tables' integers and booleans into floats and objects.
     flat = {key: rows for key, rows in flat.items() if len(rows)} or flat
     return pd.concat(flat, names=[*columns, None]).reset_index(list(columns)).reset_index(drop=True)
+
+
+def columns_on(result: xr.Dataset, dim: str) -> pd.DataFrame:
+    """Return the variables that lie on one dimension alone, as a table."""
+    return result[[name for name in result.data_vars if result[name].dims == (dim,)]].to_dataframe()
+
+
+def one_row(result: xr.Dataset) -> pd.DataFrame:
+    """Return variables that each hold one number, as a table."""
+    return pd.DataFrame([{name: value.item() for name, value in result.items()}])

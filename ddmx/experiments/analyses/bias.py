@@ -11,9 +11,11 @@ import ddmx
 from ddmx.behavior.bias_function import mean_and_sem
 from ddmx.experiments.analyses.common.figures import Axes, grids, model_colours
 from ddmx.experiments.analysis import Analysis, Item, Table, register_analysis
-from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.study import Study, one_row, stacked
 
 SUMMARIES = ["fast_mean", "fast_sem", "slow_mean", "slow_sem", "chance"]
+SUMMARY_TITLE = "Bias on fast and slow trials"
+SPEEDS = ("fast", "slow")
 OBSERVED, ALL = "(observed)", "(mean)"
 """No model or data set can have these names."""
 Curves = dict[str, dict[str, xr.Dataset]]
@@ -64,9 +66,8 @@ class ConditionalBias(Analysis):
         options: Any = {"repeats": self.simulations, "seed": study.seed, "lapses": self.lapses}
         # One at a time: each is quick, and holds all its simulated trials in memory.
         for data, model in study:
-            curves[data][model] = _curve(
-                ddmx.simulate(study.fits(data, model), **options), **binning
-            )
+            fit = study.fits(data, model)
+            curves[data][model] = _curve(ddmx.simulate(fit, **options), **binning)
         yield from self._functions(study, curves)
         bins = _table(
             curves, lambda c: c[["mean", "sem"]].assign(rt=c["rt"].mean("subject")).to_dataframe()
@@ -78,10 +79,8 @@ class ConditionalBias(Analysis):
             "The mean and SEM over subjects, or over data sets in the rows (mean). chance is what "
             "a fair coin would score, since subjects are classed on the choices that are scored."
         )
-        summaries = _table(curves, lambda c: pd.DataFrame([{n: c[n].item() for n in SUMMARIES}]))
-        yield Table(
-            "Bias on fast and slow trials", summaries, name="summary", caption=caption, main=True
-        )
+        table = _table(curves, lambda curve: one_row(curve[SUMMARIES]))
+        yield Table(SUMMARY_TITLE, table, name="summary", caption=caption, main=True)
         yield Table("Bias in each bin", bins)
 
     def methods(self) -> str:
@@ -94,10 +93,8 @@ class ConditionalBias(Analysis):
 
     def _functions(self, study: Study, curves: Curves) -> Iterator[Item]:
         def draw(data: str, ax: Axes) -> str:
-            legend = (
-                not ax.figure.legends
-                and len(study.models(data)) == max(map(len, curves.values())) - 1
-            )
+            has_all = len(curves[data]) == max(map(len, curves.values()))
+            legend = has_all and not ax.figure.legends
             ddmx.plot.conditional_bias(**_arguments(study, curves[data]), legend=legend, ax=ax)
             return study.label(data)
 
@@ -119,15 +116,9 @@ class ConditionalBias(Analysis):
             ddmx.plot.bias_summary(**_arguments(study, curves[data]), which=which, ax=ax)
             return f"{label}\n{which} trials"
 
-        yield from grids(
-            "Bias on fast and slow trials",
-            ["fast", "slow"],
-            draw,
-            name="summary",
-            caption="Bars: models. Dot: observed ± 1.96 SEM. Dotted: its chance level.",
-            size=(3.4, 1.3 + 0.25 * len(curves[data])),
-            sharex=True,
-        )
+        caption = "Bars: models. Dot: observed ± 1.96 SEM. Dotted: its chance level."
+        layout: Any = {"size": (3.4, 1.3 + 0.25 * len(curves[data])), "sharex": True}
+        yield from grids(SUMMARY_TITLE, SPEEDS, draw, name="summary", caption=caption, **layout)
 
 
 def _curve(trials: xr.Dataset, within: str | None, **binning: Any) -> xr.Dataset:
@@ -148,10 +139,8 @@ def _over_data_sets(curves: Curves) -> dict[str, xr.Dataset]:
     means = {}
     for source in next(iter(curves.values())):
         if all(source in one for one in curves.values()):
-            rows = pd.DataFrame(
-                {n: [c[source][n].item() for c in curves.values()] for n in SUMMARIES}
-            )
-            errors = {f"{name}_sem": rows[f"{name}_mean"].sem() for name in ("fast", "slow")}
+            rows = pd.concat(one_row(one[source][SUMMARIES]) for one in curves.values())
+            errors = {f"{name}_sem": rows[f"{name}_mean"].sem() for name in SPEEDS}
             means[source] = xr.Dataset(rows.mean().to_dict() | errors)
     return means
 

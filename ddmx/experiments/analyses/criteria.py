@@ -1,13 +1,41 @@
-"""Information criteria against a baseline model."""
+"""Score each model against a baseline, by information criteria or on trials left out of its fit."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Literal
+
+import xarray as xr
+from pydantic import Field
 
 import ddmx
-from ddmx.experiments.analyses.common.comparisons import AgainstBaseline, labelled
-from ddmx.experiments.analyses.common.figures import Axes, grids, model_colours
-from ddmx.experiments.analysis import Item, Note, Table, register_analysis
-from ddmx.experiments.study import Study
+from ddmx.experiments.analyses.common.figures import Axes, grids, labelled, model_colours
+from ddmx.experiments.analyses.common.requirements import require_comparable
+from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
+from ddmx.experiments.study import Study, columns_on
+from ddmx.inference.estimators.base import Estimator
 from ddmx.report.wording import listed
+
+
+class AgainstBaseline(Analysis):
+    """The base of analyses that score each model of a data set.
+
+    Parameters
+    ----------
+    baseline
+        The model that differences are taken from. By default the best one.
+    """
+
+    group_level = True
+
+    baseline: str | None = None
+
+    def suits(self, estimator: Estimator) -> bool:
+        """Tell whether it can score this estimator's fits."""
+        return True
+
+    def check(self, study: Study) -> None:
+        require_comparable(study, self.suits)
+        study.require_models(*filter(None, [self.baseline]))
 
 
 @register_analysis("information_criteria")
@@ -44,3 +72,107 @@ class InformationCriteria(AgainstBaseline):
 
     def methods(self) -> str:
         return "Models were compared by information criteria."
+
+
+@register_analysis("loo")
+class LeaveOneOut(AgainstBaseline):
+    """Predictive accuracy of the hierarchical models.
+
+    Parameters
+    ----------
+    criterion
+        ``"loo"`` for PSIS-LOO, or ``"waic"``.
+    """
+
+    criterion: Literal["loo", "waic"] = "loo"
+
+    def suits(self, estimator: Estimator) -> bool:
+        return self.criterion in estimator.criteria
+
+    def run(self, study: Study) -> Iterator[Item]:
+        compare = getattr(ddmx.compare, self.criterion)
+        results = {d: compare(study.fits(d), self.baseline, mapper=study.map) for d in study.data}
+        yield from _show(study, "PSIS-LOO" if self.criterion == "loo" else "WAIC", results)
+        diagnostic, remedy = {
+            "loo": ("Pareto k", "Cross-validation of maximum-likelihood fits is a check."),
+            "waic": ("log-likelihood's variance", "PSIS-LOO is more robust."),
+        }[self.criterion]
+        for data, table in results.items():
+            if counts := _counts(study, table["n_flagged"]):
+                yield Note(
+                    f"In {study.label(data)}, the {diagnostic} is too high for some trials "
+                    f"({counts}), so their scores may be wrong. {remedy}",
+                    warning=True,
+                )
+
+    def methods(self) -> str:
+        how = "Pareto-smoothed importance sampling leave-one-trial-out cross-validation"
+        return f"Predictive accuracy was estimated by {how if self.criterion == 'loo' else 'WAIC'}."
+
+
+@register_analysis("cross_validation")
+class CrossValidation(AgainstBaseline):
+    """Cross-validation.
+
+    Parameters
+    ----------
+    folds
+        The number of folds within each subject.
+    """
+
+    folds: int = Field(5, ge=2)
+
+    def suits(self, estimator: Estimator) -> bool:
+        return not (estimator.sampled or estimator.binned)
+
+    def run(self, study: Study) -> Iterator[Item]:
+        compare = partial(ddmx.compare.cross_validate, folds=self.folds, seed=study.seed)
+        results = {d: compare(study.fits(d), self.baseline, mapper=study.map) for d in study.data}
+        yield from _show(study, f"{self.folds}-fold cross-validation", results)
+        faults = {
+            "n_unconverged": "some fits of a subject in a fold did not converge",
+            "n_impossible": "some held-out trials are impossible without lapses",
+            "n_unscored": "some trials could not be held out and scored",
+        }
+        for data, table in results.items():
+            for name, fault in faults.items():
+                if counts := _counts(study, table[name]):
+                    text = f"In {study.label(data)}, {fault} ({counts})."
+                    yield Note(text, warning=name != "n_unscored")
+        if any(study.units[key].staged for key in study):
+            yield Note(
+                "Staged parameters are not fitted again in each fold. If they come from the same "
+                "trials, their model's score is too high.",
+                warning=True,
+            )
+
+    def methods(self) -> str:
+        return (
+            f"Models were compared by {self.folds}-fold cross-validation within subjects, with "
+            "folds balanced over conditions."
+        )
+
+
+def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[Item]:
+    caption = (
+        "elpd is the expected log predictive density; higher is better. Its difference has a "
+        "standard error over trials (delta_se) and one over subjects."
+    )
+    rows = study.stack(lambda data: columns_on(results[data], "model"))
+    yield Table(title, rows, caption=caption, main=True)
+    subjects = study.stack(lambda data: results[data]["elpd_subject"].to_dataframe("elpd"))
+    yield Table(f"{title} of each subject", subjects, name="subjects")
+
+    def draw(data: str, ax: Axes) -> str:
+        ddmx.plot.elpd_differences(labelled(study, results[data], "model"), ax=ax)
+        return study.label(data)
+
+    several = [data for data in results if len(study.models(data)) > 1]
+    size = 3.8, 1.2 + 0.3 * len(study.models())
+    caption = "An open marker is a score that is not reliable."
+    yield from grids(title, several, draw, caption=caption, size=size)
+
+
+def _counts(study: Study, counts: xr.DataArray) -> str:
+    pairs = counts.to_series().items()
+    return ", ".join(f"{study.model_label(str(name))}: {count}" for name, count in pairs if count)

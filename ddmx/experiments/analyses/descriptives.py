@@ -53,13 +53,12 @@ class Descriptives(Analysis):
         require_known("measure", measures, values.data_vars)
         if column is None:
             values = values.expand_dims(condition=["all"])
-        summary = ddmx.behavior.across_subjects(
-            values.where(values["n_trials"] > 0), ddof=int(self.sd == "sample")
-        ).transpose("condition", "statistic")
+        present = values.where(values["n_trials"] > 0)
+        summary = ddmx.behavior.across_subjects(present, ddof=int(self.sd == "sample"))
+        summary = summary.transpose("condition", "statistic")
         tables = {name: pd.DataFrame(summary[name].to_pandas()) for name in measures}
-        return (
-            stacked(tables, "measure").rename(columns={"n": "subjects"}).rename_axis(columns=None)
-        )
+        table = stacked(tables, "measure")
+        return table.rename(columns={"n": "subjects"}).rename_axis(columns=None)
 
 
 @register_analysis("anova")
@@ -97,12 +96,10 @@ class Anova(Analysis):
 
     def _table(self, study: Study) -> pd.DataFrame:
         def effects(data: str) -> pd.DataFrame:
-            factors = self.within, self.between
-            table = ddmx.behavior.mixed_anova(study.trials(data), self.measure, *factors)
-            return table.to_dataframe()
+            columns = self.measure, self.within, self.between
+            return ddmx.behavior.mixed_anova(study.trials(data), *columns).to_dataframe()
 
         table = study.stack(effects)
         # With two levels, sphericity holds by construction.
-        return table.drop(
-            columns=["epsilon", "pvalue_corrected"] * bool((table["epsilon"] == 1).all())
-        )
+        spherical = (table["epsilon"] == 1).all()
+        return table.drop(columns=["epsilon", "pvalue_corrected"]) if spherical else table

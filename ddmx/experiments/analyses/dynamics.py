@@ -37,9 +37,7 @@ class Dynamics(Analysis):
 
     model: str
     parameters: dict[str, float]
-    vary: dict[str, Annotated[list[float], Field(min_length=1, max_length=4)]] = Field(
-        default_factory=dict
-    )
+    vary: dict[str, Annotated[list[float], Field(min_length=1, max_length=4)]] = Field(default={})
     paths: int = Field(12, ge=1, le=200)
     duration: float = Field(2.0, gt=0, allow_inf_nan=False)
 

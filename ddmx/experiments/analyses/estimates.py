@@ -9,21 +9,14 @@ import xarray as xr
 
 from ddmx.compare.contrasts import summarise_draws
 from ddmx.data.columns import label
-from ddmx.experiments.analyses.common.requirements import estimated, require_estimated
+from ddmx.experiments.analyses.common.requirements import require_estimated
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.inference.results.tree import conditions_of, detail, settings_of
 from ddmx.report.wording import listed
 
-COLUMNS = {
-    "estimate": "",
-    "se": "_se",
-    "lower": "_lower",
-    "upper": "_upper",
-    "at_limit": "_at_limit",
-}
+BESIDE_ESTIMATE = ("se", "lower", "upper", "at_limit")
 FIT_COLUMNS = ("n_trials", "n_params", "loglik", "g_squared", "converged", "status")
-KEYS = ["data", "model", "parameter", "condition"]
 
 
 @register_analysis("estimates")
@@ -49,53 +42,41 @@ class Estimates(Analysis):
         if rows.empty:
             yield Note("These models estimate no parameter.")
             return
+        table = partial(Table, main=self.main)
         # A split shows part of a joint fit, whose group level belongs to all its subjects.
         if not self.split and len(groups := study.stack_fits(partial(self._group_rows, study))):
             caption = "The posterior mean, SD and 95% interval of each group-level value."
-            yield Table("Group estimates", groups, name="group", caption=caption, main=self.main)
+            yield table("Group estimates", groups, name="group", caption=caption)
         alone = rows["subject"].nunique() == 1
         if not alone:
             caption = "Mean, SD and range of the estimates of the subjects whose fit converged."
-            summary = _summary(rows)
-            yield Table(
-                "Estimates over subjects", summary, name="summary", caption=caption, main=self.main
-            )
+            yield table("Estimates over subjects", _summary(rows), name="summary", caption=caption)
         caption = (
             "On the natural scale, with the standard error or posterior SD and a 95% interval."
         )
         yield Table("Estimates of each subject", rows, caption=caption, main=self.main and alone)
         if len(slopes := study.stack_fits(partial(_coefficient_rows, study))):
             caption = "Of the formulas with a continuous covariate, on the scale of their link."
-            yield Table(
-                "Coefficients", slopes, name="coefficients", caption=caption, main=self.main
-            )
+            yield table("Coefficients", slopes, name="coefficients", caption=caption)
         if limited := list(rows.loc[rows["at_limit"].astype(bool), "parameter"].unique()):
             text = f"Some estimates of {listed(limited)} lie at a limit of their search range."
             yield Note(text, warning=True)
         fits = study.stack_fits(partial(_fit_rows, study))
         if len(doubts := fits[fits["converged"] & (fits["status"] != "ok")]):
-            yield Table(
-                "Cautions",
-                doubts[[*KEYS[:2], "subject", "status"]],
-                name="cautions",
-                main=self.main,
-            )
+            yield table("Cautions", doubts[["data", "model", "subject", "status"]], name="cautions")
         yield Table("Fit of each subject", fits, name="fit")
 
     def _names(self, study: Study, data: str, model: str) -> list[str]:
-        return [
-            name for name in estimated(study, data, model) if name in (self.parameters or [name])
-        ]
+        estimated = study.units[data, model].estimated
+        return [name for name in estimated if not self.parameters or name in self.parameters]
 
     def _group_rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
         fit, names = study.fits(data, model), self._names(study, data, model)
         if not (study.estimator(data, model).registered.sampled and names):
             return pd.DataFrame()
         posterior = detail(fit).children["posterior"].dataset
-        rows = stacked(
-            {name: _posterior_rows(posterior[f"{name}_group"]) for name in names}, "parameter"
-        )
-        return rows.assign(converged=bool(fit["converged"].all()))
+        tables = {name: _posterior_rows(posterior[f"{name}_group"]) for name in names}
+        return stacked(tables, "parameter").assign(converged=bool(fit["converged"].all()))
 
     def _rows(self, study: Study, data: str, model: str) -> pd.DataFrame:
         names = self._names(study, data, model)
@@ -107,14 +88,12 @@ def _parameter_rows(fit: xr.DataTree, name: str) -> pd.DataFrame:
     """Return a row for each subject and each condition that this parameter tells apart."""
     levels = conditions_of(fit)[settings_of(fit)["varies_with"][name]]
     labels = [", ".join(f"{c}={label(v)}" for c, v in row.items()) for _, row in levels.iterrows()]
-    rows = pd.DataFrame(
-        {
-            "condition": np.repeat([text or "all" for text in labels], fit.sizes["subject"]),
-            "subject": np.tile(fit["subject"].to_numpy(), len(labels)),
-            **{column: fit[name + end].to_numpy()[0].T.ravel() for column, end in COLUMNS.items()},
-            "converged": np.tile(fit["converged"].to_numpy()[0], len(labels)),
-        }
-    )
+    pairs = pd.MultiIndex.from_product([[text or "all" for text in labels], fit.indexes["subject"]])
+    rows = pairs.to_frame(index=False, name=["condition", "subject"])
+    variables = {"estimate": name} | {column: f"{name}_{column}" for column in BESIDE_ESTIMATE}
+    for column, variable in variables.items():
+        rows[column] = fit[variable].to_numpy()[0].T.ravel()
+    rows["converged"] = np.tile(fit["converged"].to_numpy()[0], len(labels))
     rows = rows[rows["estimate"].notna() | ~rows["converged"]]
     return rows.drop_duplicates(["condition", "subject"])
 
@@ -133,19 +112,17 @@ def _coefficient_rows(study: Study, data: str, model: str) -> pd.DataFrame:
     sloped = [name for name in spec.roles if set(spec.columns_of(name)) - discrete]
     if not sloped:
         return pd.DataFrame()
-    table = (
-        detail(fit).to_dataset()[["coef", "coef_se"]].assign(converged=fit["converged"].variable[0])
-    )
+    table = detail(fit).to_dataset()[["coef", "coef_se"]].rename(coef="estimate", coef_se="se")
+    table["converged"] = fit["converged"].variable[0]
     rows = table.to_dataframe(["coefficient", "subject"]).query("parameter in @sloped")
-    return rows[["link", "coef", "coef_se", "converged"]].rename(
-        columns={"coef": "estimate", "coef_se": "se"}
-    )
+    return rows[["link", "estimate", "se", "converged"]]
 
 
 def _summary(rows: pd.DataFrame) -> pd.DataFrame:
     trusted = rows.assign(estimate=rows["estimate"].where(rows["converged"]))
     statistics = {"subjects": "count", "mean": "mean", "sd": "std", "min": "min", "max": "max"}
-    summary = trusted.groupby(KEYS, sort=False)["estimate"].agg(**statistics)
+    groups = trusted.groupby(["data", "model", "parameter", "condition"], sort=False)
+    summary = groups["estimate"].agg(**statistics)
     return summary.assign(sd=summary["sd"].mask(summary["min"] == summary["max"]))
 
 

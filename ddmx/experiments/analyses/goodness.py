@@ -15,6 +15,7 @@ from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key
+from ddmx.inference.fitted.model import FittedModel
 from ddmx.inference.results.tree import detail, settings_of
 
 # Judgements: what one panel can show, how many trials give smooth curves, and the cells of a
@@ -147,11 +148,8 @@ class Psychometric(Analysis):
             plot(*pairs[key], self.x, self.by, ax=ax)
             return fit_title(study, *key)
 
-        views = [
-            (key, plot)
-            for key in study
-            for plot in (ddmx.plot.psychometric, ddmx.plot.chronometric)
-        ]
+        plots = ddmx.plot.psychometric, ddmx.plot.chronometric
+        views = [(key, plot) for key in study for plot in plots]
         caption = "Points: observed. Lines: predicted. Subjects are pooled."
         yield from grids("Choices and mean RTs", views, draw, caption=caption, columns=2)
 
@@ -173,8 +171,6 @@ def fit_and_prediction(
     study: Study, key: Key, by: list[str], lapses: bool, keep_strength: bool = False
 ) -> Pair:
     """Return the trials that a fit used, and its prediction for them."""
-    from ddmx.inference.fitted.model import FittedModel
-
     fit = study.fits(*key)
     fitted = FittedModel.of(fit)
     trials, times = fitted.trials, fitted.times
@@ -189,9 +185,8 @@ def fit_and_prediction(
     else:
         most, last = 1.1 * np.quantile(times, 0.99), 2 * times.max()
         tail = np.geomspace(most, max(last, float(detail(fit)["outlier_window"].max())), 60)[1:]
-        predicted = ddmx.predict(
-            fit, by=by, times=np.r_[np.linspace(0, most, 150), tail], lapses=lapses
-        )
+        grid = np.r_[np.linspace(0, most, 150), tail]
+        predicted = ddmx.predict(fit, by=by, times=grid, lapses=lapses)
     trials = trials.assign({name: trials[name].where(used) for name in ("rt", "response")})
     if graded:
         trials, predicted = (a.assign(stimulus=np.sign(a["stimulus"])) for a in (trials, predicted))

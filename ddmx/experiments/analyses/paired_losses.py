@@ -1,6 +1,7 @@
 """Paired tests of two models' losses, over the fits of all data sets."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Literal
 
 import pandas as pd
@@ -115,7 +116,7 @@ class PairedLosses(FitsOrTable):
             text = f"Left out for want of a loss: subjects {_named(frame[~complete])}."
             yield Note(text, warning=True)
         frame = frame[complete]
-        kept = frame[self._passes(frame)]
+        kept = _passing(frame, self.exclude) if self.exclude else frame
         if len(kept) < len(frame):
             yield Note(f"The exclusion rule leaves out subjects {_named(frame.drop(kept.index))}.")
         difference = f"{labels[0]} minus {labels[1]}"
@@ -126,9 +127,8 @@ class PairedLosses(FitsOrTable):
         yield Table("Paired t tests", self._tests(frame, kept), caption=caption, main=True)
         if len(kept):
             yield _figure(kept if self.table else kept.rename(study.label, level="data"), labels)
-        each = frame.stack("model").assign(
-            kept=lambda f: f.index.droplevel("model").isin(kept.index)
-        )
+        each = frame.stack("model")
+        each = each.assign(kept=each.index.droplevel("model").isin(kept.index))
         yield Table("Losses of each fit", each.rename_axis(columns=None), name="each")
 
     def methods(self) -> str:
@@ -149,23 +149,11 @@ class PairedLosses(FitsOrTable):
         values = ddmx.compare.information_criteria(fits, per_subject=True)
         values["nll"] = -values["loglik"]
         if "performance" in self.losses:
-            values["performance"] = ddmx.compare.performance_loss(
-                fits, by=self.by, observed_rt=self.observed_rt
-            )
-        columns = {
-            (loss, model): values[loss].sel(model=model).to_series()
-            for loss in self.losses
-            for model in study.models(data)
-        }
+            options = self.model_dump(include={"by", "observed_rt"})
+            values["performance"] = ddmx.compare.performance_loss(fits, **options)
+        pairs = product(self.losses, study.models(data))
+        columns = {(loss, name): values[loss].sel(model=name).to_series() for loss, name in pairs}
         return pd.DataFrame(columns).rename_axis(columns=["loss", "model"])
-
-    def _passes(self, frame: pd.DataFrame) -> list[bool]:
-        if self.exclude is None:
-            return [True] * len(frame)
-        judged = frame[self.exclude.loss]
-        values = judged[self.exclude.models or judged.columns].to_numpy()
-        loss = xr.DataArray(values, dims=("subject", "model"))
-        return ddmx.compare.keep_fits(loss, self.exclude.sds).values.tolist()
 
     def _tests(self, frame: pd.DataFrame, kept: pd.DataFrame) -> pd.DataFrame:
         """Test the kept fits, all fits, and all fits of each data set."""
@@ -187,20 +175,22 @@ def _from_table(table: LossTable, study: Study) -> pd.DataFrame:
     if len(models) != 2 or any(set(pair) != set(models) for pair in table.losses.values()):
         raise DdmxError("Each of `table.losses` must give the columns of the same two models.")
     data = as_text(rows[require_column(rows, table.group)]).fillna("") if table.group else "table"
-    rows = rows.set_axis(
-        pd.MultiIndex.from_frame(rows[[]].assign(data=data).reset_index()[["data", "subject"]])
-    )
+    names = rows[[]].assign(data=data).reset_index()
+    rows = rows.set_axis(pd.MultiIndex.from_frame(names[["data", "subject"]]))
     if not rows.index.is_unique:
         raise DdmxError(
             f"Subject {rows.index[rows.index.duplicated()][0][1]} has several rows in "
             f"{table.origin}. Name the column that tells them apart in `table.group`."
         )
-    columns = {
-        (loss, model): numbers(rows, pair[model])
-        for loss, pair in table.losses.items()
-        for model in models
-    }
+    pairs = product(table.losses, models)
+    columns = {(loss, name): numbers(rows, table.losses[loss][name]) for loss, name in pairs}
     return pd.DataFrame(columns).rename_axis(columns=["loss", "model"])
+
+
+def _passing(frame: pd.DataFrame, rule: Exclusion) -> pd.DataFrame:
+    judged = frame[rule.loss]
+    loss = xr.DataArray(judged[rule.models or judged.columns].to_numpy(), dims=("subject", "model"))
+    return frame[ddmx.compare.keep_fits(loss, rule.sds).to_numpy()]
 
 
 def _as_array(frame: pd.DataFrame) -> xr.DataArray:

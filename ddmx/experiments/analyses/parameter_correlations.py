@@ -140,15 +140,10 @@ def _from_table(table: EstimateTable, study: Study) -> pd.DataFrame:
     counts = {len(names) for names in table.variables.values() if isinstance(names, list)} or {1}
     if len(counts) > 1 or 0 in counts:
         raise DdmxError("Each list in `table.variables` needs one column for each condition.")
-    conditions = {
-        place + 1: pd.DataFrame(
-            {
-                name: numbers(rows, names if isinstance(names, str) else names[place])
-                for name, names in table.variables.items()
-            }
-        )
-        for place in range(*counts)
-    }
+    conditions = {}
+    for place in range(*counts):
+        own = {name: c if isinstance(c, str) else c[place] for name, c in table.variables.items()}
+        conditions[place + 1] = pd.DataFrame({name: numbers(rows, own[name]) for name in own})
     return pd.concat(conditions, names=["condition"]).swaplevel()
 
 
@@ -174,14 +169,10 @@ def _correlations(frame: pd.DataFrame) -> Iterator[Item]:
     caption = (
         f"Pearson's r over {len(frame)} rows. * p < 0.05, ** p < 0.01, *** p < 0.001, uncorrected."
     )
-    yield Figure(
-        "Correlation matrix", ddmx.plot.correlation_matrix(matrix), name="matrix", caption=caption
-    )
-    yield Table(
-        "Correlations",
-        matrix.to_dataframe(["x", "y"])[above],
-        caption="Pearson's r, with its 95% interval and two-sided p-value.",
-    )
+    figure = ddmx.plot.correlation_matrix(matrix)
+    yield Figure("Correlation matrix", figure, name="matrix", caption=caption)
+    caption = "Pearson's r, with its 95% interval and two-sided p-value."
+    yield Table("Correlations", matrix.to_dataframe(["x", "y"])[above], caption=caption)
 
 
 def _scatter(frame: pd.DataFrame, pairs: list[tuple[str, str]]) -> Iterator[Figure]:
@@ -196,9 +187,8 @@ def _scatter(frame: pd.DataFrame, pairs: list[tuple[str, str]]) -> Iterator[Figu
 
 
 def _components(result: xr.Dataset) -> Iterator[Item]:
-    table = pd.DataFrame(result["loading"].to_pandas()).assign(
-        uniqueness=result["uniqueness"].values
-    )
+    table = pd.DataFrame(result["loading"].to_pandas())
+    table["uniqueness"] = result["uniqueness"].values
     shares = pd.DataFrame([result["variance_share"].to_series()], ["variance explained"])
     table = pd.concat([table, shares]).rename_axis(index="variable", columns=None)
     caption = f"The components explain {result['variance_share'].sum():.1%} of the variance."

@@ -1,6 +1,7 @@
 """Group-level posteriors of hierarchical fits."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ddmx.experiments.analyses.common.requirements import (
     sampled,
 )
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
-from ddmx.experiments.study import Study
+from ddmx.experiments.study import Study, one_row, stacked
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import detail
 
@@ -48,13 +49,9 @@ class ShiftPosteriors(Analysis):
 
     def run(self, study: Study) -> Iterator[Item]:
         keys = fits_that_shift(sampled(study), self.parameters, self.column)
-        shifts = {
-            (*key, name): ddmx.compare.group_contrast(
-                study.fits(*key), name, self.column, levels=self.levels
-            )
-            for name in self.parameters
-            for key in keys
-        }
+        contrast = partial(ddmx.compare.group_contrast, column=self.column, levels=self.levels)
+        views = [(*key, name) for name in dict.fromkeys(self.parameters) for key in keys]
+        shifts = {view: contrast(study.fits(*view[:2]), view[2]) for view in views}
 
         def draw(key: tuple[str, str, str], ax: Axes) -> str:
             shift, colour = shifts[key], ddmx.plot.style.colour(1 + self.parameters.index(key[2]))
@@ -65,26 +62,14 @@ class ShiftPosteriors(Analysis):
 
         caption = "Shaded: the central 95%. p is twice the smaller tail beyond zero."
         columns = len(keys) if len(keys) > 1 else len(self.parameters)
-        yield from grids(
-            "Shifts at the group level",
-            list(shifts),
-            draw,
-            caption=caption,
-            columns=columns,
-            size=(2.6, 2.1),
-        )
-        rows = [
-            dict(zip(("data", "model", "parameter"), key, strict=True))
-            | {
-                name: value.item()
-                for name, value in shift.drop_vars(["draws", "converged"]).items()
-            }
-            for key, shift in shifts.items()
-        ]
+        title = "Shifts at the group level"
+        yield from grids(title, views, draw, caption=caption, columns=columns, size=(2.6, 2.1))
+        rows = {view: one_row(shifts[view].drop_vars(["draws", "converged"])) for view in views}
+        table = stacked(rows, "data", "model", "parameter")
         caption = (
             "p_above and p_below are the shares of draws on each side of zero: one-sided p-values."
         )
-        yield Table("Shifts at the group level", pd.DataFrame(rows), caption=caption, main=True)
+        yield Table(title, table, caption=caption, main=True)
 
     def methods(self) -> str:
         return f"Effects of {self.column} were tested by the tails of their group-level posteriors."
@@ -126,7 +111,7 @@ class Posteriors(Analysis):
 
     def _figure(self, study: Study, key: Key) -> Iterator[Figure]:
         posterior = detail(study.fits(*key))["posterior"]
-        names = self.parameters or study.spec(*key).roles
+        names = self.parameters or study.spec(*key).free
         draws = [posterior[f"{n}_group"].rename(n) for n in names if f"{n}_group" in posterior]
 
         def draw(view: tuple[xr.DataArray, Any], ax: Axes) -> str:
@@ -134,15 +119,11 @@ class Posteriors(Analysis):
             return ""
 
         views = [(one, plot) for one in draws for plot in (ddmx.plot.posterior, ddmx.plot.trace)]
-        yield from grids(
-            f"Posteriors and traces: {study.label(key[0])}, {study.model_label(key[1])}",
-            views,
-            draw,
-            name=" ".join(key),
-            caption="The group's values on the natural scale. Traces have a colour for each chain.",
-            columns=4 if len(draws) > 2 else 2,
-            size=(2.5, 1.9) if len(draws) > 2 else (3.6, 2.6),
-        )
+        title = f"Posteriors and traces: {study.label(key[0])}, {study.model_label(key[1])}"
+        caption = "The group's values on the natural scale. Traces have a colour for each chain."
+        columns, size = (4, (2.5, 1.9)) if len(draws) > 2 else (2, (3.6, 2.6))
+        name = " ".join(key)
+        yield from grids(title, views, draw, name=name, caption=caption, columns=columns, size=size)
 
     def _rows(self, fit: xr.DataTree) -> pd.DataFrame:
         node = detail(fit)

@@ -9,10 +9,10 @@ from pydantic import PositiveInt
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.comparisons import columns_on, labelled
-from ddmx.experiments.analyses.common.requirements import estimated, require_comparable
+from ddmx.experiments.analyses.common.figures import labelled
+from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.study import Study, columns_on, stacked
 
 
 @register_analysis("parameter_recovery")
@@ -31,25 +31,21 @@ class ParameterRecovery(Analysis):
 
     def check(self, study: Study) -> None:
         for data, model in study:
-            if not estimated(study, data, model):
+            if not study.units[data, model].estimated:
                 raise DdmxError(f"{model} estimates nothing. Give this analysis other `models`.")
 
     def run(self, study: Study) -> Iterator[Item]:
         summaries, refits = {}, {}
         for data, model in study:
-            result = ddmx.compare.parameter_recovery(
-                study.fits(data, model), **_options(study, data, model, self.repeats)
-            )
+            options = _options(study, data, model, self.repeats)
+            result = ddmx.compare.parameter_recovery(study.fits(data, model), **options)
             summaries[data, model] = columns_on(result, "quantity").drop(columns="parameter")
             rows = result[["true", "estimate", "lower", "upper", "converged"]].to_dataframe()
             refits[data, model] = rows.dropna(subset="true")
             where = f"{study.model_label(model)}, {study.label(data)}"
-            yield Figure(
-                f"Parameter recovery: {where}",
-                ddmx.plot.parameter_recovery(result),
-                name=f"{data} {model}",
-                caption="A point for each subject and repeat. Crosses did not converge.",
-            )
+            figure, name = ddmx.plot.parameter_recovery(result), f"{data} {model}"
+            caption = "A point for each subject and repeat. Crosses did not converge."
+            yield Figure(f"Parameter recovery: {where}", figure, name=name, caption=caption)
             simulated = result["true"].notnull().any("quantity")
             yield from _unconverged(where, result["converged"], simulated)
         caption = (
@@ -97,15 +93,12 @@ class ModelRecovery(Analysis):
             options = _options(study, data, study.models(data)[0], self.repeats)
             result = ddmx.compare.model_recovery(study.fits(data), self.criteria, **options)
             tables[data] = _confusion_rows(result)
-            yield Figure(
-                f"Model recovery: {study.label(data)}",
-                ddmx.plot.model_recovery(labelled(study, result, "generating", "selected")),
-                name=data,
-                caption=(
-                    f"The share of {self.repeats} simulated studies, and of their subjects, for "
-                    "which each model was selected."
-                ),
+            figure = ddmx.plot.model_recovery(labelled(study, result, "generating", "selected"))
+            caption = (
+                f"The share of {self.repeats} simulated studies, and of their subjects, for which "
+                "each model was selected."
             )
+            yield Figure(f"Model recovery: {study.label(data)}", figure, name=data, caption=caption)
             yield from _unconverged(study.label(data), result["converged"], result["simulated"])
         caption = "The share of studies, and of subjects, for which each model was selected."
         yield Table("Model recovery", stacked(tables, "data"), caption=caption, main=True)

@@ -13,7 +13,6 @@ from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_an
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import estimates_table
-from ddmx.inference.spec import Free
 
 
 class Repeating(Analysis):
@@ -96,12 +95,12 @@ class DriftSensitivity(Analysis):
         study.require_columns("stimulus")
         for data, model in study:
             spec = study.spec(data, model)
-            if not isinstance(spec.roles.get(self.parameter), Free):
+            if self.parameter not in spec.free:
                 raise DdmxError(
                     f"{model} does not estimate {self.parameter}. Choose other `models` or "
                     "another `parameter`."
                 )
-            if {"stimulus"} & set(spec.columns_of(self.parameter)):
+            if "stimulus" in spec.columns_of(self.parameter):
                 raise DdmxError(
                     f"In {model}, {self.parameter} depends on the stimulus, but d' needs both "
                     "stimuli. Let it depend on a column of unsigned strengths."
@@ -112,15 +111,15 @@ class DriftSensitivity(Analysis):
         results = {key: _partial_correlation(points[key]) for key in study}
 
         def draw(key: Key, ax: Axes) -> str:
-            pair, result = points[key].squeeze(_lone(points[key])), results[key]
+            result = results[key]
+            pair = points[key].squeeze("level") if result["levels"] == 1 else points[key]
             ddmx.plot.scatter(pair["dprime"].rename("d′"), pair[self.parameter], ax=ax)
             r = "partial r" if result["levels"] > 1 else "r"
             return f"{fit_title(study, *key)}\n{r} = {result['r']:.2f}, {p_text(result['pvalue'])}"
 
         caption = "Each point is a subject, or a subject at one level."
-        yield from grids(
-            f"{self.parameter} against d′", list(study), draw, caption=caption, size=(3.4, 3.0)
-        )
+        title = f"{self.parameter} against d′"
+        yield from grids(title, list(study), draw, caption=caption, size=(3.4, 3.0))
 
         def by_level(key: Key, ax: Axes) -> str:
             ddmx.plot.strip(points[key][self.parameter], 0, ax=ax)
@@ -128,9 +127,8 @@ class DriftSensitivity(Analysis):
 
         graded = [key for key in study if results[key]["levels"] > 1]
         caption = "Dots: subjects. Triangles: means. Levels without a signal are left out."
-        yield from grids(
-            f"{self.parameter} by level", graded, by_level, name="levels", caption=caption
-        )
+        title = f"{self.parameter} by level"
+        yield from grids(title, graded, by_level, name="levels", caption=caption)
         table = pd.DataFrame([{"data": d, "model": m, **row} for (d, m), row in results.items()])
         caption = (
             "With several levels, r is partial and n counts each subject once for each level, so "
@@ -154,10 +152,6 @@ class DriftSensitivity(Analysis):
         values, dprime = xr.broadcast(*xr.align(values, dprime, join="left"))
         pair = xr.Dataset({self.parameter: values, "dprime": dprime})
         return pair.dropna("level", how="all", subset=["dprime"])
-
-
-def _lone(points: xr.Dataset) -> list[str]:
-    return ["level"] if points.sizes["level"] == 1 else []
 
 
 def _partial_correlation(points: xr.Dataset) -> dict[str, float]:

@@ -11,6 +11,7 @@ from ddmx.experiments.analyses.common.figures import Axes, grids
 from ddmx.experiments.analyses.common.requirements import sampled
 from ddmx.experiments.analysis import Analysis, Figure, Item, register_analysis
 from ddmx.experiments.study import Study
+from ddmx.inference.describe import describe
 
 Values = dict[str, float | str]
 
@@ -44,17 +45,14 @@ class Schematics(Analysis):
             return title if plot is ddmx.plot.schematic else ""
 
         plots = ddmx.plot.schematic, ddmx.plot.response_function
-        yield from grids(
-            "Dynamics and their signature in the choices",
-            [(plot, title) for plot in plots for title in self.variants],
-            draw,
-            caption=(
-                "Black: the reference model. Colour: the variant. Above: the bounds (dashed), the "
-                "noiseless path, one noisy path (grey) and the densities of the two responses. "
-                "Below: the share of upper responses in each fifth of the RTs."
-            ),
-            columns=len(self.variants),
+        views = [(plot, title) for plot in plots for title in self.variants]
+        caption = (
+            "Black: the reference model. Colour: the variant. Above: the bounds (dashed), the "
+            "noiseless path, one noisy path (grey) and the densities of the two responses. "
+            "Below: the share of upper responses in each fifth of the RTs."
         )
+        heading = "Dynamics and their signature in the choices"
+        yield from grids(heading, views, draw, caption=caption, columns=len(self.variants))
 
     def _resolved(self, changes: Values) -> tuple[str, dict[str, Any]]:
         """Return a variant's model, and its values with those of the reference that it has."""
@@ -62,9 +60,8 @@ class Schematics(Analysis):
         if not isinstance(model, str):
             raise DdmxError(f"model must be a name from `ddmx models`; got {model!r}.")
         known = ddmx.get_model(model).parameters
-        inherited = {
-            k: v for k, v in self.reference.items() if k in known or "model" not in changes
-        }
+        kept = [name for name in self.reference if name in known or "model" not in changes]
+        inherited = {name: self.reference[name] for name in kept}
         return model, {k: v for k, v in (inherited | changes).items() if k != "model"}
 
 
@@ -76,18 +73,12 @@ class ModelGraph(Analysis):
         sampled(study)
 
     def run(self, study: Study) -> Iterator[Item]:
-        from ddmx.inference.describe import describe
-
         drawn = []
         for data, model in sampled(study):
             if (spec := study.spec(data, model)) not in drawn:
                 drawn.append(spec)
-                table = describe(
-                    spec, study.trials(data, model), study.estimator(data, model).method
-                )
-                yield Figure(
-                    f"{study.model_label(model)}, as fitted to {study.label(data)}",
-                    ddmx.plot.hierarchy(table),
-                    name=f"{data} {model}",
-                    caption="Arrows lead from parameters to what is drawn with them.",
-                )
+                method = study.estimator(data, model).method
+                figure = ddmx.plot.hierarchy(describe(spec, study.trials(data, model), method))
+                title = f"{study.model_label(model)}, as fitted to {study.label(data)}"
+                caption = "Arrows lead from parameters to what is drawn with them."
+                yield Figure(title, figure, name=f"{data} {model}", caption=caption)

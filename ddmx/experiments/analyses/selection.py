@@ -7,10 +7,10 @@ import pandas as pd
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.experiments.analyses.common.comparisons import columns_on
 from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
-from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.study import Study, columns_on, stacked
+from ddmx.inference.nesting import require_nested
 
 
 @register_analysis("likelihood_ratio")
@@ -31,8 +31,6 @@ class LikelihoodRatio(Analysis):
     per_subject: bool = False
 
     def check(self, study: Study) -> None:
-        from ddmx.inference.nesting import require_nested
-
         if not self.pairs or any(len(pair) != 2 or pair[0] == pair[1] for pair in self.pairs):
             raise DdmxError(
                 f"Each of `pairs` needs two models, the smaller one first; got {self.pairs}."
@@ -45,8 +43,8 @@ class LikelihoodRatio(Analysis):
             for data in study.data if not any(study.units[key].staged for key in keys) else ():
                 specs = [study.spec(data, model) for model in pair]
                 require_nested(pair, specs, study.trials(data, pair[0]))
-            roles = [role for key in keys for role in study.spec(*key).roles.values()]
-            if self.per_subject and any(getattr(role, "shared", False) for role in roles):
+            free = [role for key in keys for role in study.spec(*key).free.values()]
+            if self.per_subject and any(role.shared for role in free):
                 raise DdmxError(f"{pair} have shared parameters, so leave out `per_subject`.")
 
     def run(self, study: Study) -> Iterator[Item]:
@@ -87,24 +85,18 @@ class ModelSelection(Analysis):
         require_comparable(study, lambda estimator: self.criterion in estimator.criteria, least=2)
 
     def run(self, study: Study) -> Iterator[Item]:
-        results = {
-            data: ddmx.compare.model_selection(study.fits(data), self.criterion)
-            for data in study.data
-        }
-        rows = {
-            data: columns_on(one, "model").assign(
-                omnibus_risk=one["omnibus_risk"].item(), n=one["n"].item()
-            )
-            for data, one in results.items()
-        }
+        rows, each = {}, {}
+        for data in study.data:
+            result = ddmx.compare.model_selection(study.fits(data), self.criterion)
+            overall = {name: result[name].item() for name in ("omnibus_risk", "n")}
+            rows[data] = columns_on(result, "model").assign(**overall)
+            each[data] = result["probability"].to_dataframe()
         caption = (
             "The protected exceedance is the probability that a model is the commonest, allowing "
             "for the risk that all are equally common. n counts subjects whose fits all converged."
         )
-        yield Table(
-            "Random-effects model selection", stacked(rows, "data"), caption=caption, main=True
-        )
-        each = {data: one["probability"].to_dataframe() for data, one in results.items()}
+        table = stacked(rows, "data")
+        yield Table("Random-effects model selection", table, caption=caption, main=True)
         yield Table("Probability of each subject's model", stacked(each, "data"), name="subjects")
 
     def methods(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from ddmx.experiments.analyses.common.figures import Axes, bayes_text, grids, p_
 from ddmx.experiments.analyses.common.requirements import fits_that_shift
 from ddmx.experiments.analyses.repetition import Repeating
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
-from ddmx.experiments.study import Study
+from ddmx.experiments.study import Study, one_row, stacked
 from ddmx.experiments.units import Key
 
 CIRCULAR = (
@@ -25,8 +26,8 @@ CIRCULAR = (
     "even without a history effect."
 )
 HALVES = "Shifts are from half of the folds and P(repeat) from the others; r uses every fold."
-_SINGLE = ("r", "n", "lower", "upper", "pvalue", "log_bf")
-_PAIR = ("difference", "statistic", "df", "pvalue")
+_SINGLE = ["r", "n", "lower", "upper", "pvalue", "log_bf"]
+_PAIR = ["difference", "statistic", "df", "pvalue"]
 
 
 class Correlations(NamedTuple):
@@ -121,25 +122,16 @@ class ShiftCorrelations(Repeating):
         return "Williams' t" if self.test == "williams" else "Steiger's z"
 
     def _cross_fitted(self, study: Study, key: Key) -> Correlations:
-        result = ddmx.compare.history_test(
-            study.fits(*key),
-            key[1],
-            self.previous,
-            study.seed,
-            folds=self.folds,
-            method=self.method,
-            test=self.test,
-            mapper=study.map,
-        )
+        fit = study.fits(*key)
+        options = self.model_dump(include={"previous", "folds", "method", "test"})
+        result = ddmx.compare.history_test(fit, seed=study.seed, mapper=study.map, **options)
         single = {name: result.sel(parameter=name) for name in self.parameters}
         pairs = {}
         for first, second in combinations(self.parameters, 2):
             pair = single[first].sel(versus=second)
-            tested = pair.rename({f"steiger_{name}": name for name in ("statistic", "df")})
+            tested = {name: pair[f"steiger_{name}"] for name in ("statistic", "df", "pvalue")}
             difference = pair["r"].item() - single[second]["r"].item()
-            pairs[first, second] = tested.assign(
-                difference=difference, pvalue=pair["steiger_pvalue"]
-            )
+            pairs[first, second] = xr.Dataset({"difference": difference, **tested})
         shifts = result["shift"].sel(parameter=self.parameters).to_dataset("parameter")
         return Correlations(result[["p_repeat"]].assign(shifts), single, pairs)
 
@@ -157,19 +149,15 @@ class ShiftCorrelations(Repeating):
             r, n = result["r"].item(), result["n"].item()
             log_bf = ddmx.compare.log_bayes_factor(r, n) if np.isfinite(r) else np.nan
             single[name] = result.assign(log_bf=log_bf)
-        pairs = {
-            (first, second): ddmx.compare.compare_correlations(
-                repeats, points[first], points[second], self.method, self.test
-            )
-            for first, second in combinations(self.parameters, 2)
-        }
+        compare = partial(ddmx.compare.compare_correlations, method=self.method, test=self.test)
+        names = combinations(self.parameters, 2)
+        pairs = {(a, b): compare(repeats, points[a], points[b]) for a, b in names}
         return Correlations(points, single, pairs)
 
     def _cautions(self, study: Study, results: dict[Key, Correlations]) -> Iterator[Note]:
         if self.counter:
-            yield Note(
-                f"`counter` serves only the circular procedure; this test reads {self.previous}."
-            )
+            text = f"`counter` serves only the circular procedure; this test reads {self.previous}."
+            yield Note(text)
         for (data, model), result in results.items():
             if missing := int(result.points["p_repeat"].isnull().sum()):
                 yield Note(
@@ -186,68 +174,55 @@ class ShiftCorrelations(Repeating):
                 )
 
     def _items(self, study: Study, results: dict[Key, Correlations]) -> Iterator[Table | Figure]:
-        single = pd.DataFrame(
-            {"data": data, "model": model, "parameter": name, **_numbers(one, _SINGLE)}
-            for (data, model), result in results.items()
-            for name, one in result.single.items()
-        )
-        tests = pd.DataFrame(
-            {"data": data, "model": model, "first": first, "second": second, **_numbers(one, _PAIR)}
-            for (data, model), result in results.items()
-            for (first, second), one in result.pairs.items()
-        )
-        values = {key: result.points for key, result in results.items()}
+        each: dict[tuple[str, ...], pd.DataFrame] = {}
+        pairs: dict[tuple[str, ...], pd.DataFrame] = {}
+        for key, result in results.items():
+            each |= {(*key, name): one_row(one[_SINGLE]) for name, one in result.single.items()}
+            pairs |= {(*key, *names): one_row(one[_PAIR]) for names, one in result.pairs.items()}
+        single = stacked(each, "data", "model", "parameter")
         combined = _combined(single)
         for model in study.models():
             rows = single[single["model"] == model]
             name = model if len(study.models()) > 1 else ""
             if "scatter" in self.figures:
-                yield from self._scatter(study, rows, values, name)
+                yield from self._scatter(study, rows, results, name)
             if "forest" in self.figures and rows["data"].nunique() > 1:
                 yield self._forest(study, rows, combined.loc[model], name)
         caption = "With a 95% interval and the JZS Bayes factor for a correlation (natural log)."
         if not self._circular:
             caption += " Shifts and P(repeat) come from different blocks of trials."
         yield Table("Correlations of shifts with P(repeat)", single, caption=caption, main=True)
-        if len(tests):
+        if pairs:
+            tests = stacked(pairs, "data", "model", "first", "second")
             caption = (
                 f"The first parameter's r minus the second's, with {self._statistic}, two-sided."
             )
             yield Table("Steiger's tests", tests, name="steiger", caption=caption, main=True)
         if len(study.data) > 1:
+            title = "Combined Bayes factors"
             caption = "The unweighted mean of r, and the product of the data sets' Bayes factors."
-            yield Table(
-                "Combined Bayes factors", combined, name="combined", caption=caption, main=True
-            )
-        frames = {key: table.to_dataframe() for key, table in values.items()}
-        subjects = pd.concat(frames, names=["data", "model"])
+            yield Table(title, combined, name="combined", caption=caption, main=True)
+        subjects = study.stack_fits(lambda *key: results[key].points.to_dataframe())
         caption = "" if self._circular else HALVES
         yield Table("Shifts of each subject", subjects, name="subjects", caption=caption)
 
     def _scatter(
-        self, study: Study, rows: pd.DataFrame, values: dict[Key, xr.Dataset], name: str
+        self, study: Study, rows: pd.DataFrame, results: dict[Key, Correlations], name: str
     ) -> Iterator[Figure]:
         def draw(row: dict, ax: Axes) -> str:
-            table, parameter = values[row["data"], row["model"]], row["parameter"]
-            ddmx.plot.scatter(
-                table[parameter].rename(f"History shift in {parameter}"),
-                table["p_repeat"].rename("P(repeat)"),
-                line=row["pvalue"] < 0.05,
-                origin=(0, 0.5),
-                colour=self._colour(parameter),
-                ax=ax,
-            )
+            points, parameter = results[row["data"], row["model"]].points, row["parameter"]
+            x = points[parameter].rename(f"History shift in {parameter}")
+            y = points["p_repeat"].rename("P(repeat)")
+            line, colour = row["pvalue"] < 0.05, self._colour(parameter)
+            ddmx.plot.scatter(x, y, line=line, origin=(0, 0.5), colour=colour, ax=ax)
             return f"{study.label(row['data'])}\nr = {row['r']:.2f}, {p_text(row['pvalue'])}"
 
         caption = "Dots: subjects. Crosses: mean ± SEM. A line is drawn where p < 0.05."
-        yield from grids(
-            f"Shifts against P(repeat): {study.model_label(rows['model'].iloc[0])}",
-            rows.to_dict("records"),
-            draw,
-            name=f"scatter {name}",
-            caption=caption if self._circular else f"{caption} {HALVES}",
-            columns=len(self.parameters),
-        )
+        if not self._circular:
+            caption += f" {HALVES}"
+        title = f"Shifts against P(repeat): {study.model_label(rows['model'].iloc[0])}"
+        views, count = rows.to_dict("records"), len(self.parameters)
+        yield from grids(title, views, draw, name=f"scatter {name}", caption=caption, columns=count)
 
     def _forest(
         self, study: Study, rows: pd.DataFrame, combined: pd.DataFrame, name: str
@@ -267,10 +242,6 @@ class ShiftCorrelations(Repeating):
 
     def _colour(self, parameter: str) -> str:
         return ddmx.plot.style.colour(1 + self.parameters.index(parameter))
-
-
-def _numbers(result: xr.Dataset, names: tuple[str, ...]) -> dict[str, float]:
-    return {name: result[name].item() for name in names}
 
 
 def _combined(single: pd.DataFrame) -> pd.DataFrame:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import xarray as xr
 
 import ddmx
 from ddmx.experiments.study import Study
@@ -41,16 +42,22 @@ def grids(
         figure, axes = ddmx.plot.panels(len(page), columns, **options)
         for key, ax in zip(page, axes, strict=True):
             ddmx.plot.style.describe(ax, title=draw(key, ax))
-        item = Figure(title, figure, name=name, caption=caption)
         if len(keys) > MOST_PANELS:
             number = start // MOST_PANELS + 1
-            item = replace(item, title=f"{title} ({number})", name=f"{name} {number}")
-        yield item
+            yield Figure(f"{title} ({number})", figure, name=f"{name} {number}", caption=caption)
+        else:
+            yield Figure(title, figure, name=name, caption=caption)
 
 
 def fit_title(study: Study, data: str, model: str) -> str:
     """Return the labels of a data set and a model, on two lines."""
     return f"{study.label(data)}\n{study.model_label(model)}"
+
+
+def labelled(study: Study, table: xr.Dataset, *dims: str) -> xr.Dataset:
+    """Return a result with the models' labels instead of their names along some dimensions."""
+    labels = {dim: [study.model_label(str(name)) for name in table[dim].values] for dim in dims}
+    return table.assign_coords(labels)
 
 
 def model_colours(study: Study, models: Sequence[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 
-import ddmx
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
@@ -38,27 +37,19 @@ def sampled(study: Study) -> Study:
     return study.only(keys)
 
 
-def estimated(study: Study, data: str, model: str) -> list[str]:
-    """Return the parameters that a fit estimates."""
-    unit = study.units[data, model]
-    free = (name for name, role in unit.spec().roles.items() if isinstance(role, ddmx.Free))
-    return [name for name in free if name not in unit.staged]
-
-
 def require_estimated(study: Study, parameters: Iterable[str] | None) -> None:
     """Raise unless some fit estimates each of these parameters."""
-    known = dict.fromkeys(name for key in study for name in estimated(study, *key))
+    known = dict.fromkeys(name for unit in study.units.values() for name in unit.estimated)
     require_known("estimated parameter", parameters or (), known)
 
 
 def fits_that_shift(study: Study, parameters: list[str], column: str) -> list[Key]:
     """Return the fits in which all these parameters depend on ``column``, or raise if none."""
-    specs = {key: study.spec(*key) for key in study}
-    keys = [
-        key
-        for key, spec in specs.items()
-        if all(name in spec.roles and column in spec.columns_of(name) for name in parameters)
-    ]
+    keys = []
+    for key in study:
+        spec = study.spec(*key)
+        if all(name in spec.roles and column in spec.columns_of(name) for name in parameters):
+            keys.append(key)
     if not keys:
         raise DdmxError(
             f"No model lets {' and '.join(parameters)} depend on {column}. Add one with a formula "
