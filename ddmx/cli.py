@@ -14,7 +14,6 @@ from typer import Argument, Option
 
 import ddmx
 from ddmx.errors import DdmxError
-from ddmx.inference.estimators.registry import list_estimators
 
 # Plain help text: formatting it with rich would double the time of --help.
 app = typer.Typer(
@@ -25,6 +24,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# Written out, because the registry of estimators loads the numerical libraries.
+METHODS = "mle|gsquare|hierarchical"
 ExperimentFile = Annotated[Path, Argument(help="A .toml file or a .py script.")]
 Out = Annotated[
     Path | None, Option("--out", "-o", metavar="DIR", help="The folder for the results.")
@@ -117,9 +118,7 @@ def fit(
         str | None, _text("stimulus|accuracy|response", "How trials meet the bounds.")
     ] = None,
     deadline: Annotated[float | None, _text("SECONDS", "When unanswered trials ended.")] = None,
-    method: Annotated[
-        str, Option(metavar="|".join(list_estimators()), help="The estimator.")
-    ] = "mle",
+    method: Annotated[str, Option(metavar=METHODS, help="The estimator.")] = "mle",
     chains: Annotated[int | None, _text("N", "Chains of a hierarchical fit.")] = None,
     draws: Annotated[int | None, _text("N", "Draws in each chain.")] = None,
     tune: Annotated[int | None, _text("N", "Tuning steps in each chain.")] = None,

@@ -7,6 +7,7 @@ import xarray as xr
 
 import ddmx
 from ddmx.cli import main
+from ddmx.inference.estimators.registry import list_estimators
 
 SCRIPT = """
 import ddmx
@@ -56,6 +57,10 @@ def test_help_imports_nothing_heavy():
     assert all(name in out for name in ("demo", "run", "fit", "check", "models"))
     assert "typer" in packages
     assert not packages & {"numpy", "pandas", "pydantic", "rich"}
+
+
+def test_help_names_every_built_in_estimator(command):
+    assert f"--method {'|'.join(list_estimators())}" in command("fit", "--help")[1]
 
 
 def test_a_fit_imports_only_what_it_needs(tmp_path, pilot):
