@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -60,6 +62,7 @@ def sampled():
         {"kind": "shift_posteriors", "parameters": ["v_bias"]},
         {"kind": "shift_posteriors", "name": "groups", "parameters": ["v"], "column": "group"},
         {"kind": "model_graph"},
+        {"kind": "estimates"},
     ]
     model = NONE | {"v": "~ level + group", "v_bias": "~ prevresp"}
     experiment = Experiment(
@@ -201,6 +204,26 @@ def test_a_between_subject_effect_is_recovered_at_the_group_level(sampled):
     row = sampled.tables["posteriors"].set_index("coefficient").loc["v:group[T.b]"]
     assert row["lower"] < 0.8 < row["upper"] and np.isnan(row["spread"])
     assert sampled.tables["groups"]["mean"].item() == pytest.approx(row["mean"])
+
+
+def test_group_estimates_are_those_of_the_group_coefficients(sampled):
+    posterior = sampled.study.fits("one")["models/m/posterior"]
+    means = posterior["group_mean"].stack(sample=["chain", "draw"]).T.to_pandas()
+    table = sampled.tables["estimates-group"].set_index(["parameter", "condition"])
+    expected = {}
+    for level, group in product((0, 1), "ab"):
+        drift = means["v"] + level * means["v:level"] + (group == "b") * means["v:group[T.b]"]
+        expected["v", f"level={level}, group={group}"] = drift
+    for side in (-1, 1):
+        expected["v_bias", f"prevresp={side}"] = means["v_bias"] + side * means["v_bias:prevresp"]
+    assert set(table.index) == {*expected, ("a", "all"), ("t0", "all")}
+    for key, draws in expected.items():
+        row = table.loc[key, ["estimate", "se", "lower", "upper"]]
+        summary = [draws.mean(), draws.std(), *draws.quantile([0.025, 0.975])]
+        assert row.tolist() == pytest.approx(summary, abs=1e-5)
+    for name in ("a", "t0"):
+        assert table.loc[(name, "all"), "estimate"] == pytest.approx(TRUTH[name], rel=0.05)
+    assert table["converged"].all()
 
 
 def test_a_shift_is_twice_the_coefficient_of_a_signed_column(sampled):
