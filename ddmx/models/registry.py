@@ -77,6 +77,11 @@ def plugin_models() -> dict[str, type[Model]]:
     return {name: cls for name, cls in _MODELS.items() if not cls.__module__.startswith("ddmx.")}
 
 
+def model_fingerprint(model: Model | type[Model]) -> str:
+    """Return a digest of a model's parameters and code, with all that they use."""
+    return fingerprint(model, plugin_models())
+
+
 @cache
 def _load_entry_points() -> None:
     from importlib.metadata import entry_points

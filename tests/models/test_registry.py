@@ -45,7 +45,7 @@ def define(**members):
 
 def run(source, module="__main__"):
     exec(source, {"__name__": module})
-    return fingerprint(ddmx.get_model("bent"), registry.plugin_models())
+    return registry.model_fingerprint(ddmx.get_model("bent"))
 
 
 @pytest.mark.parametrize(
