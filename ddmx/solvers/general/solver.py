@@ -3,16 +3,8 @@
 import numpy as np
 
 from ddmx.arrays import Bools, Floats, Ints
-from ddmx.solvers.contract import (
-    COARSE,
-    DEFAULT,
-    SZ,
-    Cells,
-    FusedSolver,
-    Observations,
-    Z,
-    without_timing,
-)
+from ddmx.solvers import contract
+from ddmx.solvers.contract import COARSE, DEFAULT, SZ, Cells, FusedSolver, Observations, Z
 from ddmx.solvers.general import batches
 from ddmx.solvers.general.kernels import EACH, SAMPLE, SUM, Job, Solves, run
 from ddmx.solvers.general.memory import scratch
@@ -22,8 +14,8 @@ from ddmx.solvers.general.tabulation.tabulate import tabulate
 
 _NO_ROWS = np.zeros(0, dtype=np.int64)
 _SOLVES_AT_ONCE = (256, 8)
-"""For constant and for changing dynamics; this keeps their tables small."""
-_MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)
+"""For constant and for changing dynamics; a judgement that keeps their tables small."""
+_MOVING_HORIZONS = (4.0, 32.0, 256.0, 2048.0)  # the first four of `batches.horizons_of`
 
 
 def _timing(lanes: Floats) -> Floats:
@@ -79,7 +71,8 @@ class GeneralSolver(FusedSolver):
         shares, cells = rng.random(int(counts.sum())), Cells.of_sizes(counts)
         uniforms = Observations(shares, shares, shares, shares, shares)
         horizons = np.full(len(counts), batches.ENDLESS)
-        times, responses = self._each(SAMPLE, without_timing(own), horizons, uniforms, cells)
+        values = contract.without_timing(own)
+        times, responses = self._each(SAMPLE, values, horizons, uniforms, cells)
         return times, responses
 
     def _each(
@@ -88,9 +81,8 @@ class GeneralSolver(FusedSolver):
         values, counts = np.array(values, dtype=float, order="C"), cells.end - cells.begin
         lanes, _ = batches.nudge(values, _NO_ROWS, self._scales, self._ceilings)
         out = np.full((2 if task == SAMPLE else 1, counts.sum()), np.nan)
-        job = Job(
-            task, observations, cells, np.cumsum(counts) - counts, horizons, _timing(lanes), out
-        )
+        offsets = np.cumsum(counts) - counts
+        job = Job(task, observations, cells, offsets, horizons, _timing(lanes), out)
         self._solve(job, lanes[..., :1], verify=self.level > COARSE)
         return out
 

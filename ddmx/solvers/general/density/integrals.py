@@ -10,9 +10,9 @@ from ddmx.solvers.general.memory import MASS, MOMENT, ORIGIN, PIECE, POWERS, STA
 from ddmx.solvers.general.polynomials import gauss
 from ddmx.solvers.general.rows import base
 
-FOREVER = 1e100
+FOREVER = 1e100  # a finite stand-in for an infinite time
 _NODES, _WEIGHTS = gauss(4)
-_PARTS = 30
+_PARTS = 30  # at two e-folds each, enough for the exponential tail to fall to 1e-26
 
 
 @inline
@@ -86,7 +86,8 @@ def whole_piece(curve: Curve, index: int) -> tuple[Vec, Vec]:
 def integrate(curve: Curve, low: Vec, high: Vec, guess: int) -> tuple[Vec, Vec]:
     """Return the probability between two times, and its moment about ``low``."""
     mass, moment = splat(0.0), splat(0.0)
-    if base(high) <= max(base(low), 0.0):
+    # Times that are equal in lane 0 may differ in the others, so they are still integrated.
+    if base(high) <= 0 or base(high) < base(low) or base(low) >= FOREVER:
         return mass, moment
     first = find_piece(curve, base(low), guess)
     last = find_piece(curve, base(high), first)
@@ -95,9 +96,8 @@ def integrate(curve: Curve, low: Vec, high: Vec, guess: int) -> tuple[Vec, Vec]:
         cut_above = index == last and base(high) < FOREVER
         begin = low if cut_below else curve.rows[index * PIECE + START]
         if cut_below or cut_above:
-            more, turn = _within(
-                curve, index, begin, high if cut_above else piece_end(curve, index)
-            )
+            end = high if cut_above else piece_end(curve, index)
+            more, turn = _within(curve, index, begin, end)
         else:
             more, turn = whole_piece(curve, index)
         mass, moment = mass + more, moment + turn + more * (begin - low)
