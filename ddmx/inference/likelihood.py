@@ -128,7 +128,7 @@ class Likelihood:
     def penalty(self, coefs: Floats, subjects: Ints) -> Floats:
         """Return the walls' penalty for each problem."""
         state = expand(self.layout, coefs, subjects)[:2]
-        return -collapse(self.layout, subjects, state, 0 * state[0][0], 0 * state[0])[0]
+        return -collapse(self.layout, coefs, subjects, state, 0 * state[0][0], 0 * state[0])[0]
 
     def without_penalty(self) -> "Likelihood":
         """Return this likelihood with walls that cut values, but do not push back."""

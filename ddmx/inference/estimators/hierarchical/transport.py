@@ -97,7 +97,7 @@ def _steps(chart: Chart, centre: Floats, precisions: Floats) -> np.ndarray:
     ``precisions`` are those of each subject's measured coefficients, errors included.
     """
 
-    def covariance(theta: Floats) -> Floats:
+    def covariance(theta: Floats) -> np.ndarray:
         return np.linalg.inv(precision_at(chart, theta).matrix)
 
     slopes = [covariance(centre + step) - covariance(centre) for step in 1e-5 * np.eye(len(centre))]
