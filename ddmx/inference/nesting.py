@@ -9,6 +9,7 @@ import xarray as xr
 from ddmx.errors import DdmxError
 from ddmx.inference.design.ranges import choose_link
 from ddmx.inference.design.scored import Rules, trial_table
+from ddmx.inference.formulas.bars import split_bars
 from ddmx.inference.formulas.formula import Formula, read_formula
 from ddmx.inference.spec import Free, Spec
 
@@ -42,8 +43,13 @@ def fixed_on_an_edge(small: Spec, large: Spec) -> list[Free]:
     return edges
 
 
+def without_bars(formula: str) -> str:
+    """Take the terms for subjects and items out."""
+    return split_bars(formula)[0]
+
+
 def without_columns(formula: str, columns: set[str]) -> str:
-    """Take the factors that use only these columns out of every term."""
+    """Take the factors that use only these columns out of every term, and drop the bars."""
     syntax = read_formula(formula)
     spelt = {
         name: f"`{name}`" if expression.is_column else f"{{{name}}}"
@@ -65,6 +71,8 @@ def _contains(large: Spec, small: Spec, name: str, frame: pd.DataFrame) -> bool:
     wide, narrow = large.roles[name], small.roles[name]
     if not isinstance(wide, Free) or not isinstance(narrow, Free | float):
         return wide == narrow
+    if not set(small.groupings_of(name)) <= set(large.groupings_of(name)):
+        return False
     low, high = _bounds(large, name)
     least, most = _bounds(small, name) if isinstance(narrow, Free) else (narrow, narrow)
     if (

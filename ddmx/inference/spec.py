@@ -38,7 +38,8 @@ class Free:
     Parameters
     ----------
     formula
-        The columns of the trials that it depends on, such as ``"~ prevresp"``.
+        The columns of the trials that it depends on, such as ``"~ prevresp"``. In a hierarchical
+        fit it may hold ``(1 + x | subject)`` and ``(1 | item)``, as in lme4.
     bounds
         The range it must stay in, instead of the model's.
     prior
@@ -57,7 +58,11 @@ class Free:
     link: str | None = None
 
     def __post_init__(self) -> None:
-        read_formula(self.formula)
+        if read_formula(self.formula).by_subject and self.shared:
+            raise DdmxError(
+                f"{self.formula!r} has terms that vary by subject, so it cannot be shared. Leave "
+                "out shared=True: the terms that the bar does not name are shared anyway."
+            )
         if self.link not in (None, *CHOICES):
             raise unknown("link", self.link, CHOICES)
         if self.bounds is not None:

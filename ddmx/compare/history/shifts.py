@@ -14,7 +14,7 @@ from ddmx.compare.statistics.cross_fitted import cross_fitted_correlations, fold
 from ddmx.data import require_two_responses, to_frame
 from ddmx.errors import DdmxError, FitWarning, check_count, require_known
 from ddmx.inference.fitting import fit
-from ddmx.inference.nesting import without_columns
+from ddmx.inference.nesting import without_bars, without_columns
 from ddmx.inference.results.tree import model_name, root_of, settings_of, trials_of
 from ddmx.inference.spec import Free, Spec
 from ddmx.parallel import Mapper, run_jobs
@@ -144,6 +144,8 @@ def unpooled_spec(spec: Spec, previous: str, trials: xr.Dataset) -> Spec:
     roles = {}
     for name, role in spec.roles.items():
         columns = spec.columns_of(name)
+        if isinstance(role, Free):
+            role = replace(role, formula=without_bars(role.formula))
         if previous in columns:
             if not isinstance(role, Free):
                 role = Free("~ " + " * ".join(f"C(`{column}`)" for column in columns))

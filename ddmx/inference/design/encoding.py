@@ -116,6 +116,7 @@ def _recipe(spec: Spec, name: str, frame: pd.DataFrame, sampled: bool) -> Recipe
             names = names if basis is None else [names[k] for k in basis.argmax(axis=0)]
     factors = formula is None or set(formula.levels) == set(formula.syntax.expressions)
     by_cell = sampled and factors and has_a_value_per_cell(len(names), frame, columns)
+    by_cell = by_cell and not read_formula(role.formula).shares_effects
     return Recipe(names, formula, choose_link(spec, name, by_cell), allowed(spec, name), basis)
 
 
@@ -141,6 +142,7 @@ def _coupling(spec: Spec, recipes: dict[str, Recipe], frame: pd.DataFrame) -> in
             isinstance(role, Free)
             and role.bounds is role.link is None
             and (not role.shared or getattr(spec.roles[other], "shared", False))
+            and not read_formula(role.formula).shares_effects
             and not spec.groupings_of(other)
             and set(spec.columns_of(other)) <= set(columns)
             and has_a_value_per_cell(len(recipes[name].names), frame, columns)

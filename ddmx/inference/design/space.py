@@ -8,13 +8,14 @@ import numpy as np
 from ddmx.arrays import Bools, Floats, Ints
 from ddmx.data.conditions import combinations, group_rows
 from ddmx.errors import DdmxError
-from ddmx.inference.design.basis import Basis, Projection, build_basis
+from ddmx.inference.design.basis import SHARED, Basis, Projection, build_basis
 from ddmx.inference.design.design import Design, Term
 from ddmx.inference.design.encoding import has_a_value_per_cell
 from ddmx.inference.design.layout import NO_WALL, Wall
 from ddmx.inference.design.ranges import Range, ranges, search_link, time_scales
 from ddmx.inference.design.rank import determined, independent
 from ddmx.inference.design.scored import ScoredTrials
+from ddmx.inference.formulas.formula import read_formula
 from ddmx.inference.formulas.links import IDENTITY, Link
 from ddmx.inference.priors import Prior
 from ddmx.inference.spec import Free
@@ -22,6 +23,8 @@ from ddmx.inference.spec import Free
 # The depth, as a share of the typical range, at which a wall costs half a log unit. A search
 # crosses the first by less than its margin; the second is soft enough for the sampler's steps.
 _HARD_WALL, _SOFT_WALL = 3e-5, 2e-2
+_ALL_BUT = 0.99
+"""A judgement: an effect is between subjects if their own terms explain this share of it."""
 _EFFECT_SIZES = {False: 1 / 3, True: 1 / 2}
 """The prior SD of an effect over that of a value; docs/priors.md sets them beside measured effects.
 A signed parameter carries the stimulus's strength, which experiments vary the most."""
@@ -60,8 +63,9 @@ class Coordinates(Term):
     @property
     def sets(self) -> Ints:
         """Number the sets of coordinates that the role keeps uncorrelated with all else, from 1."""
-        each = np.arange(len(self.names))
-        return (each + 1) * (each < self.baseline) * self.prior.pool_spread
+        sets, each = np.maximum(self.basis.sets, 0), np.arange(len(self.names))
+        pooled = (each < self.baseline) & self.prior.pool_spread
+        return np.where(pooled, sets.max() + 1 + each, sets)
 
     @property
     def usual(self) -> Floats:
@@ -195,8 +199,8 @@ class Space(Design):
                 gram = _grams(term.matrix, self.scored)
                 size = np.maximum(np.diagonal(gram, axis1=1, axis2=2), 1e-12)
                 alike = (gram**2 / size[:, None] / size[:, :, None]).sum(axis=0) * ~term.shared
-                span = self.span(name)
-                hosts[span] = np.where(term.shared, span.start + alike.argmax(axis=1), -1)
+                span, between = self.span(name), term.shared & _explained(gram, ~term.shared)
+                hosts[span] = np.where(between, span.start + alike.argmax(axis=1), -1)
         return hosts
 
     def determined(self) -> Bools:
@@ -237,6 +241,7 @@ class Space(Design):
         estimable = (self.n_trials > 0)[:, None]
         if basis.matrix is not None:
             heard = basis.matrix * self.design.evidence(name).any(axis=1, keepdims=True)
+            heard = heard * (basis.sets != SHARED)
             estimable = independent(_grams(heard, scored)) & ~basis.is_mean
         names = [f"{name}:{label}" if label else name for label in basis.names]
         rest = (
@@ -252,6 +257,8 @@ class Space(Design):
         coordinates = Coordinates(names, basis.matrix, link, wall, term.variables, *rest)
         if not self.sampled and not role.shared:
             _require_within_subjects(name, coordinates, columns, scored)
+        elif read_formula(role.formula).by_subject:
+            _require_named_terms_to_vary(name, coordinates)
         return coordinates
 
     def _stiffened(self, wall: Wall, width: float) -> Wall:
@@ -260,15 +267,19 @@ class Space(Design):
 
     def _basis(self, name: str, role: Free, per_condition: bool) -> Basis:
         term, formula = self.design.terms[name], self.encoding.recipes[name].formula
+        bars = read_formula(role.formula).by_subject
         if formula is None or term.matrix is None:
-            return Basis.of_cells(None if per_condition else term.matrix, [""], np.ones((1, 1)))
+            basis = Basis.of_cells(None if per_condition else term.matrix, [""], np.ones((1, 1)))
+            return basis._replace(sets=basis.sets + any(bar.uncorrelated for bar in bars))
         project = Projection(term.matrix, term.names, formula.text)
+        parts = formula, term.variables, project, self.scored, not role.shared, self.sampled
         if per_condition:
+            if bars:
+                build_basis(*parts)  # which refuses subject terms that leave a term out
             cell, cells = combinations(self.scored.frame, self.spec.columns_of(name))
             dummies = np.eye(len(cells))[cell]
             return Basis.of_cells(dummies, list(cells.index), project(dummies))
-        within = not role.shared
-        basis = build_basis(formula, term.variables, project, self.scored, within, self.sampled)
+        basis = build_basis(*parts)
         if (~basis.is_mean).sum() < len(term.names):
             raise DdmxError(
                 f"The terms of {formula.text!r} cannot be told apart within subjects. Simplify the "
@@ -279,6 +290,21 @@ class Space(Design):
 
 def _grams(matrix: Floats, scored: ScoredTrials) -> Floats:
     return np.stack([block.T @ block for block in scored.by_subject(matrix)])
+
+
+def _explained(gram: Floats, own: Bools) -> Bools:
+    """Mark the columns that, within every subject, are all but combinations of the ``own`` ones."""
+    weights = np.linalg.pinv(gram[:, own][:, :, own], 1e-10, hermitian=True) @ gram[:, own]
+    return (weights * gram[:, own]).sum(axis=(0, 1)) >= _ALL_BUT * np.einsum("skk->k", gram)
+
+
+def _require_named_terms_to_vary(name: str, term: Coordinates) -> None:
+    if (lost := term.shared & (term.basis.sets != SHARED) & ~term.basis.is_mean).any():
+        raise DdmxError(
+            f"In the formula {term.role.formula!r} for {name}, {term.basis.names[lost.argmax()]} "
+            "does not vary within any subject apart from the other subject terms. Take it out of "
+            "the subject term."
+        )
 
 
 def _require_within_subjects(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.formulas.bars import split_bars
+from ddmx.inference.formulas.bars import Bar, split_bars
 from ddmx.inference.formulas.expressions import Categories, Expression, as_numbers, parse
 from ddmx.limits import check_limit
 
@@ -20,6 +20,13 @@ INTERCEPT_ONLY = "~ 1"
 
 Variables = dict[str, Any]
 """The value on each trial of every expression in a formula: `Categories`, or numbers."""
+
+
+class SubjectTerms(NamedTuple):
+    """The ``terms`` of one ``(… | subject)``, which are ``uncorrelated`` under ``||``."""
+
+    terms: list[tuple[str, ...]]
+    uncorrelated: bool
 
 
 class Syntax(NamedTuple):
@@ -31,6 +38,15 @@ class Syntax(NamedTuple):
     """The same for formulaic, with every expression a name to be looked up."""
     groupings: tuple[str, ...] = ()
     """The columns whose levels, the items, each have an effect."""
+    by_subject: tuple[SubjectTerms, ...] = ()
+    """What varies over subjects. If nothing is named, everything does."""
+
+    @property
+    def shares_effects(self) -> bool:
+        """Whether subjects have items in common, or a term that is part of no subject term."""
+        named = [set(term) for bar in self.by_subject for term in bar.terms]
+        unnamed = (not any(set(term) <= one for one in named) for term in self.terms)
+        return bool(self.groupings or (named and any(unnamed)))
 
     @property
     def columns(self) -> list[str]:
@@ -42,9 +58,9 @@ def read_formula(text: str) -> Syntax:
     """Parse and check a formula."""
     fixed, bars = split_bars(text)
     syntax = _read_terms(fixed)
+    by_subject = [_subject_terms(bar, syntax, text) for bar in bars if bar.group == "subject"]
+    bars = [bar for bar in bars if bar.group != "subject"]
     for bar in bars:
-        if bar.group == "subject":
-            raise DdmxError(f"In {text!r}, remove the term for subject: every coefficient varies.")
         if bar.terms != "1":
             raise DdmxError(
                 f"In {text!r}, only the intercept can vary over {bar.group}; got {bar.terms!r}. "
@@ -54,7 +70,20 @@ def read_formula(text: str) -> Syntax:
             raise DdmxError(
                 f"In {text!r}, {bar.group} is both a term and a grouping. Keep only one of them."
             )
-    return syntax._replace(groupings=tuple(dict.fromkeys(bar.group for bar in bars)))
+    groupings = tuple(dict.fromkeys(bar.group for bar in bars))
+    return syntax._replace(groupings=groupings, by_subject=tuple(by_subject))
+
+
+def _subject_terms(bar: Bar, fixed: Syntax, text: str) -> SubjectTerms:
+    if bar.terms.replace(" ", "") in ("0", "-1"):
+        raise DdmxError(f"In {text!r}, nothing varies by subject. Use shared=True for that.")
+    named = _read_terms(f"~ {bar.terms}")
+    if extra := [name for name in named.expressions if name not in fixed.expressions]:
+        raise DdmxError(
+            f"In {text!r}, {extra[0]} varies by subject but is not among the other terms. Add it "
+            "there too, spelt the same, so that it has a group mean."
+        )
+    return SubjectTerms(named.terms, bar.uncorrelated)
 
 
 def _read_terms(text: str) -> Syntax:
