@@ -12,6 +12,7 @@ from .inference.fitted.functions import pointwise_loglik as pointwise_loglik
 from .inference.fitted.functions import predict as predict
 from .inference.fitted.functions import simulate as simulate
 from .inference.fitting import fit as fit
+from .inference.prior_predictive import simulate_prior as simulate_prior
 from .inference.priors import Prior as Prior
 from .inference.spec import Free as Free
 from .inference.spec import Given as Given

@@ -46,7 +46,7 @@ def _row(design: Space, name: str) -> dict[str, str]:
         "formula": term.role.formula if columns else "",
         "link": "" if term.per_condition and not columns else term.reported.name,
         "bounds": "{:.4g} to {:.4g}".format(*term.bounds) if bounded else "",
-        "prior": _prior(term) if design.sampled else "",
+        "prior": _prior(term) + _population(design, name) if design.sampled else "",
     }
 
 
@@ -60,3 +60,14 @@ def _prior(term: Coordinates) -> str:
     if len(parts) == 1:
         return next(iter(parts))
     return "; ".join(f"{', '.join(dict.fromkeys(names))}: {text}" for text, names in parts.items())
+
+
+def _population(design: Space, name: str) -> str:
+    """Describe the priors on a parameter's items and on its correlations, if it has any."""
+    text, varies, shape = "", ~design.shared, design.spec.correlation_shape
+    if any(item.parameter == name for item in design.items):
+        text += f"; items HalfNormal({design.terms[name].prior.item_spread:.3g})"
+    linked = np.bincount(design.correlated, varies)[design.correlated] > 1
+    if (linked & varies)[design.span(name)].any():
+        text += f"; correlations Beta({shape:g}, {shape:g}) on -1 to 1"
+    return text

@@ -15,8 +15,7 @@ from ddmx.inference.estimators.hierarchical import nuts
 from ddmx.inference.estimators.hierarchical.approximation import approximate
 from ddmx.inference.estimators.hierarchical.diagnostics import Diagnostics, rhat_and_ess
 from ddmx.inference.estimators.hierarchical.modes import find_modes
-from ddmx.inference.estimators.hierarchical.posterior import log_posterior
-from ddmx.inference.estimators.hierarchical.transport import build_transport
+from ddmx.inference.estimators.hierarchical.posterior import Target
 from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.parallel import Workers
@@ -48,10 +47,9 @@ def test_gradient_of_the_posterior(study, bimodal):
         Space(build_design(spec, ddmx.read_trials(frame), "hierarchical"), True)
     )
     fit = approximate(likelihood, 0, Workers())
-    transport = build_transport(fit, find_modes(fit, Workers()))
-    assert len(transport.subject) > 4
-    density = log_posterior(likelihood, transport)
-    x = np.random.default_rng(0).normal(size=transport.size)
+    density = Target(likelihood, fit, find_modes(fit, Workers()))
+    assert len(density.transport.subject) > 4
+    x = np.random.default_rng(0).normal(size=density.size)
     slopes = [
         (density(x + step)[0] - density(x - step)[0]) / 2e-6 for step in 1e-6 * np.eye(len(x))
     ]
