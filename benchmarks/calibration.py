@@ -19,9 +19,9 @@ import xarray as xr
 from scipy import stats
 
 import ddmx
-from ddmx.arrays import Floats
 from ddmx.experiments import Simulation
 from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.hierarchical.population import Population
 from ddmx.inference.fitted.simulation import simulate_design
 from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
@@ -38,6 +38,15 @@ SPEC = ddmx.Spec(
     sv=ddmx.Free(shared=True, prior=ddmx.Prior(-0.7, 0.8)),
     outlier_window=5,
 )
+MIXED = ddmx.Spec(
+    "ddm",
+    t0=SPEC.roles["t0"],
+    a=SPEC.roles["a"],
+    v=ddmx.Free("~ prevresp + (1 | item)", prior=ddmx.Prior(1, 1, 1, 1, 0.5, item_spread=0.5)),
+    p_outlier=0.02,
+    outlier_window=5,
+    population="full",
+)
 KEPT_DRAWS = 100
 ALPHA = 0.05
 DIAGNOSTICS = ["rhat", "ess", "divergences"]
@@ -50,55 +59,57 @@ def template(subjects: int, trials: int) -> xr.Dataset:
         "response": np.ones(trials),
         "stimulus": np.resize([-1.0, 1.0], trials),
         "prevresp": np.resize([-1.0, -1.0, 1.0, 1.0], trials),
+        "item": np.arange(trials) // 4 % 10,
     }
     tiled = {k: (("subject", "trial"), np.tile(v, (subjects, 1))) for k, v in columns.items()}
     return ddmx.data.as_trials(xr.Dataset(tiled))
 
 
-def draw_prior(design: Space, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
-    """Return group means, spreads (zero if shared) and each subject's coefficients."""
-    mean, sd, scale = np.hstack([term.prior_table() for term in design.terms.values()])
-    location = rng.normal(mean, sd)
-    spread = np.abs(rng.normal(0, scale)) * ~design.shared
-    return location, spread, rng.normal(location, spread, (len(design.subjects), len(mean)))
-
-
-def rank_study(trials: xr.Dataset, fitted: ddmx.Spec, seed: list[int], **options: Any) -> pd.Series:
-    """Simulate one study from the priors of `SPEC`, and rank its truth in a fit, from 0 to 1."""
-    rng, design = (
-        np.random.default_rng(seed),
-        Space(build_design(SPEC, trials, "hierarchical"), sampled=True),
-    )
-    location, spread, coefs = draw_prior(design, rng)
-    study = simulate_design(design, trials, coefs, None, rng)
+def rank_study(
+    trials: xr.Dataset, spec: ddmx.Spec, fitted: ddmx.Spec, seed: list[int], **options: Any
+) -> pd.Series:
+    """Simulate one study from the priors of ``spec``, and rank its truth in a fit, from 0 to 1."""
+    rng = np.random.default_rng(seed)
+    space = Space(build_design(spec, trials, "hierarchical"), sampled=True)
+    true, size = Population.of(space).sample(len(space.subjects), rng), len(space.names)
+    study = simulate_design(space, trials, true.coefs, None, rng)
     with warnings.catch_warnings(action="ignore", category=ddmx.FitWarning):
         fits = ddmx.fit(
             study, fitted, "hierarchical", seed=int(rng.integers(2**31)), n_jobs=1, **options
         )
     node = detail(fits)
     sample = node["posterior"].to_dataset().assign(loglik=node["sample_stats"]["loglik"])
-    sample = sample[["group_mean", "group_sd", "coef", "loglik"]].stack(sample=["chain", "draw"])
+    sample = sample.stack(sample=["chain", "draw"])
     # Thinning leaves nearly independent draws, which the ranks assume.
     sample = sample.isel(sample=np.linspace(0, sample.sizes["sample"] - 1, KEPT_DRAWS).astype(int))
 
-    has = np.isin(design.design.names, node["coefficient"])
-    names, own = np.array(design.design.names)[has], ~design.shared[has]
-    loglik = Likelihood.of_trials(build_design(SPEC, study, "hierarchical")).by_trial(coefs).sum()
-    location, spread, coefs = location[has], spread[has], coefs[:, has]
+    # On this design, the sampler's coordinates are the formulas' coefficients.
+    every = np.array(space.design.names)
+    has = np.isin(every, node["coefficient"])
+    names, own, kept = every[has], ~space.shared[has], has[~space.shared]
+    design = build_design(spec, study, "hierarchical")
+    loglik = Likelihood.of_trials(design).by_trial(true.coefs).sum()
+    coefs, covariance = true.coefs[:, :size][:, has], true.covariance[np.ix_(kept, kept)]
+    spread, (rows, columns) = np.sqrt(np.diag(covariance)), np.nonzero(np.tril(covariance, -1))
+    sd = sample["group_sd"].values
     # Fast lapses give t0 several modes. A choice of subject by the data alone keeps ranks uniform.
     rt = np.sort(study["rt"].values, axis=1)
     hasty, t0 = np.argmax(rt[:, 5] / rt[:, 0]), list(names).index("t0")
     groups = [
-        ([f"group {name}" for name in names], sample["group_mean"].values, location),
-        ([f"spread of {name}" for name in names[own]], sample["group_sd"].values, spread[own]),
+        ([f"group {name}" for name in names], sample["group_mean"].values, true.location[has]),
+        ([f"spread of {name}" for name in names[own]], sd, spread),
         (
-            [f"subject's {name}" for name in names[own]],
-            sample["coef"].values[0, own],
-            coefs[0, own],
+            [f"correlation of {a} and {b}" for a, b in names[own][np.c_[rows, columns]]],
+            sample["group_cov"].values[rows, columns] / (sd[rows] * sd[columns]),
+            covariance[rows, columns] / (spread[rows] * spread[columns]),
         ),
+        ([f"subject's {n}" for n in names[own]], sample["coef"].values[0, own], coefs[0, own]),
         (["hastiest subject's t0"], sample["coef"].values[hasty, [t0]], coefs[hasty, [t0]]),
         (["log-likelihood"], sample["loglik"].values[None], np.array([loglik])),
     ]
+    if space.items:
+        groups.append((["spread of items"], sample["item_sd"].values, true.item_spread))
+        groups.append((["item's effect"], sample["item_effect"].values[:1], true.coefs[0, [size]]))
     labels, draws, truth = (np.concatenate(part) for part in zip(*groups, strict=True))
     # The jitter turns a uniform rank into an exactly uniform number.
     ranks = ((draws < truth[:, None]).sum(axis=1) + rng.random(len(truth))) / (KEPT_DRAWS + 1)
@@ -111,12 +122,14 @@ def simulate_ranks(
     subjects: int = 5,
     trials: int = 80,
     seed: int = 0,
-    fitted: ddmx.Spec = SPEC,
+    spec: ddmx.Spec = SPEC,
+    fitted: ddmx.Spec | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Return a row of ranks and `DIAGNOSTICS` for each study. None is left out for the latter."""
     design = template(subjects, trials)
-    return pd.DataFrame([rank_study(design, fitted, [seed, i], **options) for i in range(studies)])
+    rows = (rank_study(design, spec, fitted or spec, [seed, i], **options) for i in range(studies))
+    return pd.DataFrame(list(rows))
 
 
 def uniformity(ranks: pd.DataFrame) -> pd.DataFrame:
@@ -165,17 +178,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=400, help="hierarchical fits")
     parser.add_argument("--repeats", type=int, default=200, help="maximum-likelihood fits")
+    parser.add_argument("--mixed", action="store_true", help="with all correlations, and items")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ranks", type=Path, help="a CSV file for the ranks")
     arguments = parser.parse_args()
 
-    ranks = simulate_ranks(arguments.studies, seed=arguments.seed, chains=2, draws=500)
+    size, spec = ((8, 40), MIXED) if arguments.mixed else ((5, 80), SPEC)
+    ranks = simulate_ranks(arguments.studies, *size, arguments.seed, spec, chains=2, draws=500)
     if arguments.ranks:
         ranks.to_csv(arguments.ranks, index_label="study")
     table = uniformity(ranks)
     print(table.round(3).to_string())
     print(ranks[DIAGNOSTICS].quantile([0.05, 0.5, 0.95]).round(3).to_string())
-    print(mle_coverage(arguments.repeats, seed=arguments.seed).round(3).to_string())
+    if arguments.repeats and not arguments.mixed:
+        print(mle_coverage(arguments.repeats, seed=arguments.seed).round(3).to_string())
     print(f"{time.process_time():.0f} CPU seconds")
     return int(table["p_adjusted"].min() < ALPHA)
 

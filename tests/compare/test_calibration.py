@@ -26,6 +26,15 @@ def test_hierarchical_ranks_are_uniform(calibration):
     assert table["in_95"].mean() == pytest.approx(0.95, abs=0.03)
 
 
+def test_ranks_are_uniform_with_correlations_and_items(calibration):
+    options = {"chains": 1, "draws": 200, "tune": 100}
+    table = calibration.uniformity(
+        calibration.simulate_ranks(30, 4, 40, 0, calibration.MIXED, **options)
+    )
+    assert {"correlation of v and a", "spread of items", "item's effect"} <= set(table.index)
+    assert table["p_adjusted"].min() > 0.01
+
+
 def test_a_fit_that_ignores_lapses_is_caught(calibration):
     wrong = Spec.from_dict(calibration.SPEC.to_dict() | {"p_outlier": 0})
     ranks = calibration.simulate_ranks(20, 2, 200, fitted=wrong, chains=1, draws=100, tune=100)

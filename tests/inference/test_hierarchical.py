@@ -134,11 +134,14 @@ def test_each_fault_of_the_chains_is_named():
     )
     sticky = np.repeat(good[:, :50], 20, axis=1)
 
-    def failure(location=good, spread=good, subject=good, divergences=0):
-        checks = map(rhat_and_ess, (location, spread, subject[..., None]))
+    def failure(location=good, spread=good, subject=good, others=good, item=good, divergences=0):
+        checks = map(rhat_and_ess, (location, spread, subject[..., None], others, item))
         return Diagnostics(*checks, divergences, 4000).failure
 
     assert failure() == failure(divergences=40) == ""
+    assert "group R-hat" in failure(others=sticky) and "an item's" in failure(
+        item=sticky + np.arange(4)[:, None, None]
+    )
     assert failure(divergences=41).startswith("41 divergences")
     for faulty in ({"location": apart}, {"spread": apart}, {"location": drifting}):
         assert failure(**faulty).startswith("group R-hat")

@@ -31,8 +31,8 @@ SUBJECTS, ITEMS, SAMPLES = 7, 6, 30_000
 
 @pytest.fixture(scope="module")
 def frame():
-    rng, n = np.random.default_rng(3), np.arange(SUBJECTS * 108)
-    table = pd.DataFrame({"subject": n // 108, "level": np.array(list("pqr"))[n % 3]})
+    rng, n = np.random.default_rng(3), np.arange(SUBJECTS * 36)
+    table = pd.DataFrame({"subject": n // 36, "level": np.array(list("pqr"))[n % 3]})
     table["item"], table["pupil"] = rng.integers(ITEMS, size=len(n)), rng.normal(size=len(n))
     own = rng.normal(size=(SUBJECTS, 1)) * [0.3, 0.6, 0.9] + [0.6, 1.0, 1.6]
     v = own[table.subject, n % 3] + rng.normal(0, 0.4, ITEMS)[table["item"]]
@@ -146,7 +146,7 @@ def test_gradient_with_correlations_and_items(frame, population):
     frame = frame.assign(kind=frame["item"] % 2, block=np.arange(len(frame)) % 5)
     drift = "~ level + kind + (1 | item) + (1 | block)"
     spec = Spec(v=drift, a="~ pupil + (1 | item)", sv="shared", population=population)
-    likelihood = Likelihood.of_trials(space_of(frame[:432], spec))
+    likelihood = Likelihood.of_trials(space_of(frame, spec))
     fit = approximate(likelihood, 0, Workers())
     target = Target(likelihood, fit, find_modes(fit, Workers()))
     x = 0.7 * np.random.default_rng(0).normal(size=target.size)

@@ -17,7 +17,7 @@ from ddmx.parallel import Workers
 
 PRIOR_SCALES = (0.5, 1.0, 2.0)
 _POINTS, _PER_SUBJECT = 600, 3
-"""On the motion data of Urai et al., these give an error of 0.04 at about a tenth of the fit's cost."""
+"""On Urai et al.'s motion data, these give an error of 0.04 at about a tenth of the fit's cost."""
 
 
 class _Normal:
