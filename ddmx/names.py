@@ -10,14 +10,8 @@ IN_RESULTS = (
     *("status", "g_squared", "method", "observations", "pooled_in", *SAMPLER_COLUMNS),
 )
 IN_DETAILS = (
-    "subject",
-    "condition",
-    "coef",
-    "coefficient",
-    "group_mean",
-    "group_sd",
-    "chain",
-    "draw",
+    *("subject", "condition", "coef", "coefficient", "group_mean", "group_sd", "group_cov"),
+    *("chain", "draw", "item", "item_term", "item_effect", "item_sd"),
 )
 ARGUMENTS = ("p_outlier", "self", "rt", "response", "n", "seed", "x", "t", "parameters")
 RESERVED = frozenset((*SPEC_OPTIONS, *IN_RESULTS, *IN_DETAILS, *ARGUMENTS))

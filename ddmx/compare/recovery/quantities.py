@@ -72,7 +72,7 @@ def _slopes(
         limits = np.quantile(node["posterior"]["coef"], _TAILS, axis=(0, 1))
     else:
         limits = estimate + np.multiply.outer(ndtri(_TAILS), se)
-    true = np.where(node.dataset.get("estimated", True), coefs, np.nan)
+    true = np.where(node.dataset.get("estimated", True), coefs[:, : se.shape[1]], np.nan)
     values = np.array([true, estimate, *limits])
     for k, (label, name) in enumerate(node.dataset["parameter"].to_series().items()):
         if label != name and covariates_of(refit, None, name):

@@ -78,8 +78,7 @@ def _replicate(source: FittedModel, seed: int, repeat: int) -> tuple[Floats, xr.
     coefs = source.coefs
     if source.sampled:
         # Posterior means are shrunk, so they would understate how much subjects differ.
-        draws = source.draws.reshape(-1, *coefs.shape)
-        coefs = draws[rng.integers(len(draws))].astype(float)
+        coefs = source.pick_coefs(rng)
     return coefs, source.simulate(coefs, None, rng), int(rng.integers(2**31))
 
 

@@ -63,6 +63,12 @@ class Items:
     span: slice
 
 
+def joined(coefs: Floats, effects: Floats) -> Floats:
+    """Return coefficients with item effects, which broadcast, as further columns."""
+    shape = (*coefs.shape[:-1], effects.shape[-1])
+    return np.concatenate([coefs, np.broadcast_to(effects, shape)], axis=-1)
+
+
 class Design:
     """Everything about a fit on some trials that does not depend on the estimates."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import UnresolvedError
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.design import Design, joined
 from ddmx.inference.likelihood import Likelihood
 
 BLOCK_VALUES = 2**21
@@ -17,9 +17,10 @@ _CELLS_AT_ONCE = 2**15
 class PointwiseDraws:
     """A hierarchical fit's pointwise log-likelihood, in blocks of up to `BLOCK_VALUES` numbers."""
 
-    def __init__(self, design: Design, draws: np.ndarray) -> None:
+    def __init__(self, design: Design, draws: np.ndarray, item_draws: np.ndarray) -> None:
         self.design, self.shape = design, draws.shape[:2]
         self.coefs = draws.reshape(-1, *draws.shape[2:])
+        self._item_effects = item_draws.reshape(len(self.coefs), design.n_items)
         self._likelihood = Likelihood.of_trials(design)
         self._per_second = design.scored.per_second
 
@@ -35,12 +36,17 @@ class PointwiseDraws:
         """Return a block's rows among the scored trials, and its log-likelihood by (row, draw)."""
         part = self._likelihood.restricted(begin, end)
         assert part.order is not None
+        # Only the items of this block are carried along, so that it costs the same with any number.
+        item = part.layout.item
+        used = np.unique(item[item >= 0])
+        part.layout = part.layout._replace(item=np.where(item < 0, -1, used.searchsorted(item)))
         rows, out = part.order[begin:end], np.empty((end - begin, len(self.coefs)))
         step = max(1, _CELLS_AT_ONCE // len(part.layout.sign))
         for first in range(0, len(self.coefs), step):
-            coefs = self.coefs[first : first + step, subject].astype(float)
+            some = slice(first, first + step)
+            coefs = joined(self.coefs[some, subject], self._item_effects[some, used]).astype(float)
             values = part.pointwise(coefs, np.zeros(len(coefs), dtype=np.int64))
-            out[:, first : first + step] = values.reshape(len(coefs), -1).T
+            out[:, some] = values.reshape(len(coefs), -1).T
         if np.isnan(out).any():
             raise UnresolvedError(
                 f"The solver cannot resolve some posterior draws of subject "

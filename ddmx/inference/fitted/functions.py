@@ -84,12 +84,10 @@ def simulate(
         cut-offs would have removed is drawn again.
     """
     fitted = FittedModel.of(fits, model, trials)
-    rng, coefs = np.random.default_rng(seed), fitted.coefs
+    rng = np.random.default_rng(seed)
     count = 1 if repeats is None else check_count("repeats", repeats, 1)
-    if posterior:
-        draws = fitted.draws.reshape(-1, *coefs.shape)
-        coefs = draws[rng.choice(len(draws), count, replace=count > len(draws))].astype(float)
-    return fitted.simulate(coefs, repeats, rng, lapses)
+    coefs, item_effects = fitted.pick_draws(count, rng) if posterior else (fitted.coefs, None)
+    return fitted.simulate(coefs, repeats, rng, lapses, item_effects)
 
 
 def pointwise_loglik(

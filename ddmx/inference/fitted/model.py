@@ -15,7 +15,7 @@ from ddmx.arrays import Bools, Floats, Ints
 from ddmx.data import as_trials, data_hash
 from ddmx.errors import DdmxError, FitWarning, unknown
 from ddmx.inference.design.condition_values import ConditionValues
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.design import Design, joined
 from ddmx.inference.design.encoding import Encoding
 from ddmx.inference.design.scored import score_trials
 from ddmx.inference.estimators.base import Estimator
@@ -125,8 +125,8 @@ class FittedModel:
 
     @property
     def coefs(self) -> Floats:
-        """The coefficients by subject: NaN where the fit found none."""
-        stored = np.atleast_2d(detail(self.fits, self.name)["solution"])[self.rows]
+        """The coefficients by subject, followed by any item effects: NaN without estimates."""
+        stored = self._solution(detail(self.fits, self.name))[self.rows]
         return np.where(self.design.usable[:, None], stored, np.nan)
 
     @property
@@ -143,10 +143,28 @@ class FittedModel:
         draws = draws if draws.ndim == 4 else draws[:, :, None]
         return draws if np.array_equal(self.rows, range(draws.shape[2])) else draws[:, :, self.rows]
 
+    @property
+    def item_draws(self) -> np.ndarray:
+        """A hierarchical fit's item effects by (chain, draw, item), of which it may have none."""
+        if not self.design.items:
+            return np.zeros((*self.draws.shape[:2], 0))
+        return self._of_every_item(detail(self.fits, self.name)["posterior"]["item_effect"])
+
+    def pick_draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Return random draws of the coefficients by subject, and of the item effects with them."""
+        draws = self.draws
+        total = draws.shape[0] * draws.shape[1]
+        picks = np.divmod(rng.choice(total, count, replace=count > total), draws.shape[1])
+        return draws[picks].astype(float), self.item_draws[picks].astype(float)
+
+    def pick_coefs(self, rng: np.random.Generator) -> Floats:
+        """Return one random draw, in the form of `coefs`."""
+        return joined(*self.pick_draws(1, rng))[0]
+
     def values(self, coefs: Floats | None = None) -> dict[str, Floats]:
         """Return each parameter by (subject, condition), at the estimates or at other ``coefs``.
 
-        A value is NaN where the subject's trials say nothing of it.
+        A value is that of an average item, and NaN where the subject's trials say nothing of it.
         """
         by_condition = ConditionValues(self.design)
         found = by_condition(self.coefs if coefs is None else coefs, np.arange(len(self.rows)))
@@ -176,20 +194,25 @@ class FittedModel:
         )
 
     def simulate(
-        self, coefs: Floats, repeats: int | None, rng: np.random.Generator, lapses: bool = True
+        self,
+        coefs: Floats,
+        repeats: int | None,
+        rng: np.random.Generator,
+        lapses: bool = True,
+        item_effects: Floats | None = None,
     ) -> xr.Dataset:
         """Answer the trials again, from coefficients by subject or by (repeat, subject)."""
-        return simulate_design(self.design, self.trials, coefs, repeats, rng, lapses)
+        return simulate_design(self.design, self.trials, coefs, repeats, rng, lapses, item_effects)
 
     def loglik_of_draws(self) -> PointwiseDraws:
         """Return what computes the log-likelihood of each scored trial under each draw."""
-        return PointwiseDraws(self.design, self.draws)
+        return PointwiseDraws(self.design, self.draws, self.item_draws)
 
     def held_out_loglik(self, held: Bools, seed: int) -> tuple[Floats, Bools]:
         """Refit without some scored trials; return their log-likelihoods, and who failed."""
         refit = self.estimator.fit(self.design.take(~held), seed, Workers(), self._bin_by)
         failed = self.design.usable & ~refit.variables["converged"]
-        return self.loglik(refit.detail["solution"].to_numpy())[held], failed
+        return self.loglik(self._solution(refit.detail))[held], failed
 
     @staticmethod
     def common_folds(models: Sequence["FittedModel"], folds: int, seed: int) -> Ints:
@@ -226,6 +249,23 @@ class FittedModel:
     @property
     def _bin_by(self) -> Sequence[str]:
         return self.settings.get("bin_by", ())
+
+    def _solution(self, node: xr.DataTree) -> Floats:
+        coefs = np.atleast_2d(node["solution"])
+        return (
+            joined(coefs, self._of_every_item(node["item_solution"]))
+            if self.design.items
+            else coefs
+        )
+
+    def _of_every_item(self, stored: Any) -> np.ndarray:
+        """The effects are looked up by position, so none may have been selected away."""
+        if (count := stored.sizes.get("item", 1)) != self.design.n_items:
+            raise DdmxError(
+                f"This result holds {count} of the {self.design.n_items} item effects of "
+                f"{self.name!r}. Use the whole result, and pass the trials you want as `trials`."
+            )
+        return stored.to_numpy()
 
     def _require_stored_loglik(self) -> None:
         """Without a signature of a plug-in's dynamics, its likelihood shows whether it changed."""

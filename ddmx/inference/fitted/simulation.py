@@ -5,7 +5,7 @@ import xarray as xr
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.design import Design, joined
 from ddmx.inference.design.layout import expand
 from ddmx.limits import check_limit
 from ddmx.models.base import require_resolved
@@ -21,8 +21,12 @@ def simulate_design(
     count: int | None,
     rng: np.random.Generator,
     lapses: bool = True,
+    item_effects: Floats | None = None,
 ) -> xr.Dataset:
-    """Simulate from coefficients by subject, or by (repeat, subject), once or ``count`` times."""
+    """Simulate from coefficients by subject, or by (repeat, subject), once or ``count`` times.
+
+    Item effects may follow the coefficients, or be given apart, by repeat.
+    """
     repeats = count or 1
     scored, shape = design.scored, (repeats, *trials["rt"].shape)
     check_limit("bytes in one array", 8 * int(np.prod(shape)), "Ask for fewer repeats.")
@@ -36,7 +40,8 @@ def simulate_design(
     for s in np.flatnonzero(design.usable & np.isfinite(sets).all(axis=(0, 2))):
         c0, c1 = layout.start[s : s + 2]
         rows = order[edges[c0] : edges[c1]]
-        values = expand(layout, np.ascontiguousarray(sets[:, s]), np.full(len(sets), s))[0]
+        own = sets[:, s] if item_effects is None else joined(sets[:, s], item_effects)
+        values = expand(layout, np.ascontiguousarray(own), np.full(len(sets), s))[0]
         counts = np.tile(sizes[c0:c1], len(sets)) * (repeats // len(sets))
         values[P_OUTLIER] *= lapses
         cutoffs = scored.cutoffs(np.tile(example[c0:c1], len(sets)), counts)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError, check_count
-from ddmx.inference.design.design import Design
+from ddmx.inference.design.design import Design, joined
 from ddmx.inference.design.space import Space
 from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.cautions import Cautions
@@ -21,7 +21,6 @@ from ddmx.inference.estimators.hierarchical.nuts import Settings
 from ddmx.inference.estimators.hierarchical.posterior import (
     Posterior,
     Target,
-    joined,
     sample_posterior,
 )
 from ddmx.inference.estimators.hierarchical.recentring import recentre

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ddmx.arrays import Floats, Ints
+from ddmx.inference.design.design import joined
 from ddmx.inference.design.layout import Layout
 from ddmx.inference.estimators.hierarchical import nuts
 from ddmx.inference.estimators.hierarchical.approximation import Approximation
@@ -147,12 +148,6 @@ class Target:
         first = t.order.size + t.centre.size
         subjects = np.arange(first, t.size).reshape(t.subject[-1] + 1, t.chart.spread_of.size)
         return [np.r_[:first, t.size : self.size], *subjects]
-
-
-def joined(coefs: Floats, effects: Floats) -> Floats:
-    """Return coefficients with item effects, which broadcast, as further columns."""
-    shape = (*coefs.shape[:-1], effects.shape[-1])
-    return np.concatenate([coefs, np.broadcast_to(effects, shape)], axis=-1)
 
 
 def sample_posterior(
