@@ -4,6 +4,9 @@ With only the drift free, the DDM's log-likelihood is exactly quadratic in it. G
 subjects, items and group means then integrate out in closed form.
 """
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +26,7 @@ from ddmx.inference.fitting import build_design
 from ddmx.inference.likelihood import Likelihood
 from ddmx.parallel import Workers
 
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "forstmann.py"))
 DDM = ddmx.get_model("ddm")
 FIXED = {"a": 1.6, "t0": 0.3, "p_outlier": 0}
 PRIOR = Prior(1, 1, 0.8, effect_sd=1.2, effect_spread=0.8, item_spread=0.5)
@@ -188,3 +192,10 @@ def test_the_priors_on_correlations_and_items_are_shown(frame):
     table = describe(spec, frame, "hierarchical").set_index("parameter")["prior"]
     assert "items HalfNormal(1)" in table["v"] and "correlations Beta(2, 2)" in table["v"]
     assert "correlations" not in table["z"]
+
+
+def test_the_forstmann_data_agree_with_emc2_under_like_priors(published, reference):
+    trials = BENCHMARK["read"](published / "forstmann2008/forstmann.rda")
+    fits = ddmx.fit(trials, {"m": BENCHMARK["LIKE_EMC2"]}, "hierarchical")
+    assert fits["converged"].all()
+    assert BENCHMARK["gaps"](fits, reference("emc2_forstmann.csv")).abs().max() < 0.5
