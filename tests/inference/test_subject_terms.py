@@ -131,7 +131,7 @@ def test_bars_keep_terms_apart_in_a_full_population(table, v, expected):
 def test_a_double_bar_makes_the_written_coefficients_independent(table, column):
     term = space_of(table, v=f"~ {column} + ({column} || subject)").terms["v"]
     to_coefs = term.basis.to_group[:, ~term.shared]
-    assert abs((to_coefs @ to_coefs.T)[0, 1]) < 1e-12
+    assert (to_coefs @ to_coefs.T)[0, 1] == 0
     assert term.names == space_of(table, v=f"~ {column}").terms["v"].names
 
 

@@ -120,7 +120,10 @@ class Projection:
             )
 
     def __call__(self, columns: Floats) -> Floats:
-        return np.linalg.solve(self._r, self._q.T @ columns) / self._size[:, None]
+        weights = np.linalg.solve(self._r, self._q.T @ columns)
+        # Without rounding errors, coefficients that share no coordinate have exactly no covariance.
+        weights[np.abs(weights) < 1e-12 * np.abs(weights).max(axis=0)] = 0.0
+        return weights / self._size[:, None]
 
 
 def build_basis(
