@@ -137,13 +137,14 @@ def _sample(
 def _settings(
     design: Space, exact: bool, chains: int = 4, draws: int | None = None, tune: int = 200
 ) -> Settings:
-    # Few subjects or trials leave the posterior skewed, and without lapses t0 has a wall: all need
-    # shorter steps. Each effect between subjects uses up one subject. The thresholds, rates and
-    # lengths are judgements; `_sample` runs again where they fall short.
+    # Few subjects or trials leave the posterior skewed, which needs shorter steps; each effect
+    # between subjects uses up one subject. The wall that t0 has without lapses gets them too, if a
+    # second run would be dear. The thresholds, rates and lengths are judgements; `_sample` runs
+    # again where they fall short.
     hosts = design.hosts()
     spare = len(design.subjects) - np.bincount(hosts[hosts >= 0]).max(initial=0)
     ample = np.median(design.n_trials) >= 20 * (~design.shared).sum()
-    smooth = spare >= 15 and ample and design.spec.roles["p_outlier"] != 0
+    smooth = spare >= 15 and ample and (exact or design.spec.roles["p_outlier"] != 0)
     accept = 0.76 if smooth else 0.85 if spare >= 4 else 0.95
     length = 1000
     if not exact:
