@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import ddmx
@@ -129,10 +129,12 @@ def by_statsmodels(fits, frame, formula, parameter, inverse_link):
     }
     linear = (regression.exog * table[names].to_numpy()[frame["subject"]]).sum(axis=1)
     density = DDM.pdf(frame["rt"], frame["response"], **values | {parameter: inverse_link(linear)})
-    return np.log(0.98 * density + 0.002).sum()
+    window = frame.groupby("subject")["rt"].transform("max").clip(lower=5).to_numpy()
+    return np.log(0.98 * density + 0.01 / window).sum()
 
 
 @settings(max_examples=20)
+@example(2000, "level + x", ("v", None, np.positive))  # an RT beyond 5 s
 @given(
     seeds,
     st.sampled_from([formula for formula in WITHIN if "poly" not in formula]),
