@@ -10,6 +10,7 @@ from ddmx.data import as_trials
 from ddmx.inference.design.space import Coordinates, Space
 from ddmx.inference.estimators.registry import get_estimator
 from ddmx.inference.fitting import build_design
+from ddmx.inference.formulas.formula import INTERCEPT_ONLY
 from ddmx.inference.spec import Spec
 
 
@@ -43,7 +44,7 @@ def _row(design: Space, name: str) -> dict[str, str]:
     return {
         "parameter": name,
         "role": "shared" if term.role.shared else "per subject",
-        "formula": term.role.formula if columns else "",
+        "formula": "" if term.role.formula == INTERCEPT_ONLY else term.role.formula,
         "link": "" if term.per_condition and not columns else term.reported.name,
         "bounds": "{:.4g} to {:.4g}".format(*term.bounds) if bounded else "",
         "prior": _prior(term) + _population(design, name) if design.sampled else "",
