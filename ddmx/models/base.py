@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats, Ints
 from ddmx.errors import DdmxError, UnresolvedError, check_count, require_known
-from ddmx.models.parameter import NON_NEGATIVE, SHARE, TIME, Parameter, Variability
+from ddmx.models.parameter import NON_NEGATIVE, SHARE, TIME, Parameter, Variability, non_negative
 from ddmx.observation.model import ObservationModel
 from ddmx.responses import codes_of, index_of
 from ddmx.solvers.contract import DEFAULT, Cells, Observations, Solver
@@ -45,20 +45,9 @@ class Model:
     defining_methods: ClassVar[tuple[str, ...]] = ()
     _leading: ClassVar[tuple[str, ...]] = ("t0", "st0")
 
-    t0 = Parameter(
-        (0, 5),
-        domain=NON_NEGATIVE,
-        typical=(0.1, 0.9),
-        dimension=TIME,
-        doc="mean non-decision time",
-    )
-    st0 = Parameter(
-        (0, 1),
-        default=0,
-        domain=NON_NEGATIVE,
-        typical=(0.02, 0.4),
-        dimension=TIME,
-        doc="width of its range",
+    t0 = non_negative((0, 5), typical=(0.1, 0.9), dimension=TIME, doc="mean non-decision time")
+    st0 = non_negative(
+        (0, 1), default=0, typical=(0.02, 0.4), dimension=TIME, doc="width of its range"
     )
 
     def __init_subclass__(cls) -> None:

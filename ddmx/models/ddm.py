@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.models.diffusion import Diffusion
-from ddmx.models.parameter import DRIFT, NON_NEGATIVE, REAL, Parameter, Variability
+from ddmx.models.parameter import DRIFT, Variability, non_negative, real
 from ddmx.models.registry import register
 from ddmx.solvers.contract import DEFAULT, Solver
 
@@ -16,16 +16,9 @@ from ddmx.solvers.contract import DEFAULT, Solver
 class ConstantDrift(Diffusion):
     """The base of models whose input is a constant drift ``v + v_bias``."""
 
-    v = Parameter(
-        (-20, 20), signed=True, domain=REAL, typical=(-3, 5), dimension=DRIFT, doc="drift"
-    )
-    v_bias = Parameter(
-        (-20, 20),
-        default=0,
-        domain=REAL,
-        typical=(-2, 2),
-        dimension=DRIFT,
-        doc="constant added to the drift",
+    v = real((-20, 20), signed=True, typical=(-3, 5), dimension=DRIFT, doc="drift")
+    v_bias = real(
+        (-20, 20), default=0, typical=(-2, 2), dimension=DRIFT, doc="constant added to the drift"
     )
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
@@ -41,13 +34,8 @@ class DDM(ConstantDrift):
 
     varies_over_trials = (*Diffusion.varies_over_trials, Variability("v", "sv"))
 
-    sv = Parameter(
-        (0, 10),
-        default=0,
-        domain=NON_NEGATIVE,
-        typical=(0.1, 2.5),
-        dimension=DRIFT,
-        doc="SD of drift over trials",
+    sv = non_negative(
+        (0, 10), default=0, typical=(0.1, 2.5), dimension=DRIFT, doc="SD of drift over trials"
     )
 
     def solver(self, level: int = DEFAULT) -> Solver:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ddmx.arrays import Floats
 from ddmx.errors import DdmxError
 from ddmx.models.base import Model
-from ddmx.models.parameter import DISTANCE, POSITIVE, SHARE, Parameter, Variability
+from ddmx.models.parameter import DISTANCE, SHARE, Variability, positive, share
 from ddmx.solvers.contract import DEFAULT, DIFFUSION_ROWS, Solver
 
 _CLEAR_OF_BOUNDS = 0.02
@@ -30,20 +30,10 @@ class Diffusion(Model):
     defining_methods = ("bound", "lower_bound", "upper_bound", "drift", "diffusion")
     _leading = DIFFUSION_ROWS[1:]
 
-    z = Parameter(
-        (0.02, 0.98), default=0.5, domain=(0, 1), typical=(0.27, 0.73), doc="start, as a share of a"
-    )
-    sz = Parameter(
-        (0, 1),
-        default=0,
-        domain=(0, 1),
-        typical=(0.03, 0.7),
-        doc="width of the start range, likewise",
-    )
-    a = Parameter(
-        (0.05, 15), domain=POSITIVE, typical=(0.5, 4), dimension=DISTANCE, doc="bound separation"
-    )
-    noise = Parameter((0.05, 10), default=1, domain=POSITIVE, typical=(0.3, 2), doc="diffusion SD")
+    z = share((0.02, 0.98), default=0.5, typical=(0.27, 0.73), doc="start, as a share of a")
+    sz = share((0, 1), default=0, typical=(0.03, 0.7), doc="width of the start range, likewise")
+    a = positive((0.05, 15), typical=(0.5, 4), dimension=DISTANCE, doc="bound separation")
+    noise = positive((0.05, 10), default=1, typical=(0.3, 2), doc="diffusion SD")
 
     @abstractmethod
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from ddmx.arrays import Floats
 from ddmx.models.diffusion import Diffusion
-from ddmx.models.parameter import NON_NEGATIVE, Parameter
+from ddmx.models.parameter import Parameter, non_negative
 from ddmx.models.registry import register
 
 
@@ -18,13 +18,7 @@ class NonlinearDDM(Diffusion):
     repeller favours the upper bound.
     """
 
-    k = Parameter(
-        (0.01, 20),
-        domain=NON_NEGATIVE,
-        typical=(0.3, 8),
-        dimension=(-2, -2),
-        doc="strength of the drift",
-    )
+    k = non_negative((0.01, 20), typical=(0.3, 8), dimension=(-2, -2), doc="strength of the drift")
     repeller = Parameter(
         (-1, 1),
         signed=True,

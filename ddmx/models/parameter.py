@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from math import inf, isfinite
 
 import numpy as np
@@ -73,6 +74,12 @@ class Parameter:
             wording = {REAL: "finite", NON_NEGATIVE: "zero or more", POSITIVE: "positive"}
             need = wording.get((low, high), f"between {low:g} and {high:g}")
             raise DdmxError(f"Parameter {name} must be {need}; got {name}={values[bad].flat[0]:g}.")
+
+
+real = partial(Parameter, domain=REAL)
+non_negative = partial(Parameter, domain=NON_NEGATIVE)
+positive = partial(Parameter, domain=POSITIVE)
+share = partial(Parameter, domain=SHARE)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ddmx.arrays import Floats
 from ddmx.models.ddm import ConstantDrift
 from ddmx.models.diffusion import Diffusion
-from ddmx.models.parameter import NON_NEGATIVE, POSITIVE, RATE, REAL, Parameter
+from ddmx.models.parameter import RATE, non_negative, positive, real
 from ddmx.models.registry import register
 
 
@@ -16,12 +16,8 @@ from ddmx.models.registry import register
 class LinearBound(ConstantDrift):
     """Drift ``v + v_bias`` between bounds at ``±a/2 (1 - rate t)``, which meet at ``1 / rate``."""
 
-    rate = Parameter(
-        (0, 10),
-        domain=NON_NEGATIVE,
-        typical=(0.05, 1),
-        dimension=RATE,
-        doc="share of the gap lost per second",
+    rate = non_negative(
+        (0, 10), typical=(0.05, 1), dimension=RATE, doc="share of the gap lost per second"
     )
 
     def bound(self, t: Floats, p: Any) -> ArrayLike:
@@ -32,12 +28,8 @@ class LinearBound(ConstantDrift):
 class ExponentialBound(ConstantDrift):
     """Drift ``v + v_bias`` between bounds at ``±a/2 exp(-rate t)``."""
 
-    rate = Parameter(
-        (0, 10),
-        domain=NON_NEGATIVE,
-        typical=(0.05, 2.5),
-        dimension=RATE,
-        doc="decay of the gap, per second",
+    rate = non_negative(
+        (0, 10), typical=(0.05, 2.5), dimension=RATE, doc="decay of the gap, per second"
     )
 
     def bound(self, t: Floats, p: Any) -> ArrayLike:
@@ -51,9 +43,7 @@ class OrnsteinUhlenbeck(ConstantDrift):
     A positive leak forgets early evidence; a negative one amplifies it.
     """
 
-    leak = Parameter(
-        (-20, 20), domain=REAL, typical=(-4, 6), dimension=RATE, doc="pull towards zero, per second"
-    )
+    leak = real((-20, 20), typical=(-4, 6), dimension=RATE, doc="pull towards zero, per second")
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
         return p.v + p.v_bias - p.leak * x
@@ -67,9 +57,9 @@ class DoubleWell(Diffusion):
     reached, so ``a`` is searched over a narrower range than in other models.
     """
 
-    a = Parameter((0.05, 5), domain=POSITIVE, typical=(0.5, 2.2), doc="bound separation")
-    mu = Parameter((-20, 20), signed=True, domain=REAL, typical=(-3, 5), doc="input")
-    alpha = Parameter((-10, 20), domain=REAL, typical=(0, 5), doc="height of the central hill")
+    a = positive((0.05, 5), typical=(0.5, 2.2), doc="bound separation")
+    mu = real((-20, 20), signed=True, typical=(-3, 5), doc="input")
+    alpha = real((-10, 20), typical=(0, 5), doc="height of the central hill")
 
     def drift(self, x: Floats, t: Floats, p: Any) -> ArrayLike:
         return p.mu + x * (2 * p.alpha - 4 * x * x)
