@@ -80,7 +80,7 @@ def select(
     Parameters
     ----------
     trials
-        Trials. Filters see their coded values: responses are -1 and +1.
+        Trials. Filters see their coded values: responses are -1 and +1, or from 0 if more than two.
     keep, drop
         Filters as in `ddmx.read_trials`.
     **equal

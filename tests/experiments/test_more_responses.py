@@ -101,3 +101,11 @@ def test_an_analysis_of_sides_is_refused_before_fitting(kind):
 def test_a_picture_of_a_diffusion_is_refused_for_another_model(declared):
     with pytest.raises(ddmx.DdmxError, match="'rates' has no single state"):
         check(experiment(analyses=[declared]))
+
+
+def test_descriptives_without_a_stimulus_give_the_mean_rt():
+    frame = pd.DataFrame({"subject": [1, 1, 2], "rt": [0.4, 0.6, 0.9], "response": list("xyz")})
+    data = {"d": {"trials": frame, "responses": list("xyz")}}
+    outcome = run(Experiment(data=data, analyses=[{"kind": "descriptives"}]), quiet=True)
+    means = outcome.tables["descriptives"].set_index("measure")["mean"]
+    assert means.to_dict() == pytest.approx({"mean_rt": 0.7})

@@ -21,7 +21,7 @@ class Descriptives(Analysis):
     ----------
     measures
         Variables of `ddmx.behavior.descriptives`. By default the mean RT, and the accuracy or,
-        without a stimulus, the share of upper responses.
+        without a stimulus and with two responses, the share of upper ones.
     by
         Columns whose levels each get rows of their own, one column at a time.
     sd
@@ -49,7 +49,8 @@ class Descriptives(Analysis):
 
     def _rows(self, trials: xr.Dataset, column: str | None) -> pd.DataFrame:
         values = ddmx.behavior.descriptives(trials, column).reset_coords(drop=True)
-        measures = self.measures or ["mean_rt", "accuracy" if "accuracy" in values else "p_upper"]
+        choices = [name for name in ("accuracy", "p_upper") if name in values]
+        measures = self.measures or ["mean_rt", *choices[:1]]
         require_known("measure", measures, values.data_vars)
         if column is None:
             values = values.expand_dims(condition=["all"])
