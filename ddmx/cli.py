@@ -3,8 +3,10 @@
 import atexit
 import gc
 import io
+import re
 import signal
 import sys
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +37,7 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing but problems
 Plugins = Annotated[
     list[str] | None, Option(metavar="FILE", help="A .py file or module that registers models.")
 ]
+OPERATORS = {">=": "ge", "<=": "le", "!=": "not_in", "==": "in", "=": "in", ">": "gt", "<": "lt"}
 
 
 def _text(metavar: str, description: str, *names: str) -> Any:
@@ -129,7 +132,6 @@ def fit(
 ) -> None:
     """Fit one model to a file and print the estimates."""
     from ddmx.experiments.analyses.estimates import Estimates
-    from ddmx.experiments.schema.shorthand import as_filter, as_settings
 
     if figures and not out:
         raise DdmxError("--figures needs a folder to save them in. Add --out DIR.")
@@ -147,13 +149,13 @@ def fit(
         missing=missing,
         negative_rt=negative_rt,
         history=history or None,
-        keep=keep and [as_filter(test) for test in keep],
-        drop=drop and [as_filter(test) for test in drop],
+        keep=keep and [_as_filter(test) for test in keep],
+        drop=drop and [_as_filter(test) for test in drop],
     )
-    spec = _given(model=model, coding=coding, deadline=deadline) | as_settings(param or [])
+    spec = _given(model=model, coding=coding, deadline=deadline) | _as_settings(param or [])
     declared = {
         "title": f"{model} fitted to {file[0].name}{' and others' * (len(file) > 1)}",
-        "data": {"trials": data | as_settings(read or [])},
+        "data": {"trials": data | _as_settings(read or [])},
         "models": {model: spec},
         "estimator": _given(method=method, chains=chains, draws=draws, tune=tune),
         "analyses": [Estimates(), {"kind": "goodness_of_fit"}] if figures else [Estimates()],
@@ -164,9 +166,10 @@ def fit(
 @app.command()
 def check(experiment: ExperimentFile) -> None:
     """Validate an experiment and print its models, without fitting."""
-    from ddmx.experiments.output.plan import print_plan
+    from ddmx.experiments.output.overview import print_plan
 
-    print_plan(ddmx.experiments.load_experiment(experiment))
+    declared = ddmx.experiments.load_experiment(experiment)
+    print_plan(declared, ddmx.experiments.check(declared))
 
 
 @app.command()
@@ -181,6 +184,42 @@ def models(
     for source in plugin or ():
         load_plugin(source)
     print_models(names or ddmx.list_models())
+
+
+def _as_settings(texts: Iterable[str]) -> dict[str, Any]:
+    """Read ``name=value`` pairs. ``v ~ x`` is short for ``v=~ x``."""
+    settings = {}
+    for text in texts:
+        match = re.fullmatch(r"\s*(\w+)\s*(?:=|(?=~))(.+)", text, re.DOTALL)
+        if not match:
+            raise DdmxError(f"Cannot read {text!r}. Write NAME=VALUE, as in z=free or 'v=~ level'.")
+        settings[match[1]] = _value(match[2].strip())
+    return settings
+
+
+def _as_filter(text: str) -> dict[str, Any]:
+    """Read a test such as ``rt>0.25`` or ``block=1,2`` as a filter of `ddmx.read_trials`."""
+    match = re.fullmatch(rf"(.+?)({'|'.join(OPERATORS)})(.+)", text)
+    if not match:
+        raise DdmxError(f"Cannot read the filter {text!r}. Write it like 'rt>0.25' or 'block=1,2'.")
+    column, operator, value = (part.strip() for part in match.groups())
+    test = OPERATORS[operator]
+    codes = [code.strip() for code in value.split(",")]
+    return {column: {test: codes if test.endswith("in") else _value(value)}}
+
+
+def _value(text: str) -> Any:
+    """Return a number or a TOML value as such, and bare words as text."""
+    import tomllib
+
+    if re.fullmatch(r"[+-]?\.\d+", text):
+        return float(text)
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        if text.startswith(("{", "[")):
+            raise DdmxError(f"{text} is not a TOML value: {error}.") from None
+        return text
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
-"""Split a study by a between-subject column."""
+"""Run an analysis group by group, splitting the study by a between-subject column."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +10,8 @@ import xarray as xr
 
 import ddmx.data
 from ddmx.errors import DdmxError
-from ddmx.experiments.study import Study
+from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table
+from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key, convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
 
@@ -33,7 +36,33 @@ def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
     return groups
 
 
-def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study:
+def by_group(analysis: Analysis, study: Study, column: str) -> Iterator[Item]:
+    """Yield each group's figures and notes, and then each table with the groups stacked."""
+    tables: dict[tuple[str, str, int], dict[object, Table]] = {}
+    for level, members in groups_of(study, column).items():
+        group = f"{column} = {level}"
+        seen: Counter[tuple[str, str]] = Counter()
+        for item in analysis.run(_subgroup(study, members, analysis.group_level)):
+            if isinstance(item, Table):
+                seen[item.title, item.name] += 1
+                key = item.title, item.name, seen[item.title, item.name]
+                tables.setdefault(key, {})[level] = item
+            elif isinstance(item, Figure):
+                yield replace(item, title=f"{item.title}, {group}", name=f"{item.name} {level}")
+            else:
+                yield replace(item, text=f"{group}: {item.text}")
+    for parts in tables.values():
+        first = next(iter(parts.values()))
+        heading = f"{column} (split)" if column in first.frame else column
+        frame = stacked({level: table.frame for level, table in parts.items()}, heading)
+        yield replace(first, title=f"{first.title}, by {column}", frame=frame)
+    if analysis.group_level:
+        yield Note(
+            "Hierarchical models and those with shared parameters were fitted to each group alone."
+        )
+
+
+def _subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study:
     """Return the study of some subjects. With ``refit``, pooled models are fitted to them alone."""
     subsets: dict[int, xr.Dataset] = {}
 

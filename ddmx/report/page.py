@@ -6,8 +6,8 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
+from ddmx.report.export import as_text, is_numeric
 from ddmx.report.items import Note, Table
-from ddmx.report.tables import as_text, is_numeric
 
 # Judgements: about one screen, and what a browser still scrolls with ease.
 FOLD_ROWS = 25

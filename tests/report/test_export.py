@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure as Canvas
 
-from ddmx.report.figures import render
+from ddmx.report.export import as_text, render, to_csv, to_latex
 from ddmx.report.items import Figure, Note, Table
 from ddmx.report.page import Block, Picture, Report, Section, file_stem
-from ddmx.report.tables import as_text, to_csv, to_latex
 
 
 def test_csv_keeps_full_precision_and_disarms_formulas():

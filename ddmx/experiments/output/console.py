@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from ddmx.parallel import ShowProgress, progress_bar
+from ddmx.report.export import as_text, is_numeric
 from ddmx.report.items import Table
-from ddmx.report.tables import as_text, is_numeric
 
 # Both are judgements: a few screens, and the seconds before a log seems to hang.
 MOST_ROWS = 120

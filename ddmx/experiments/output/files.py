@@ -14,10 +14,9 @@ from ddmx.experiments.output.folder import Folder
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.inference.storage.files import as_netcdf
-from ddmx.report.figures import render
+from ddmx.report.export import render, to_csv, to_latex
 from ddmx.report.items import Figure, Item, Note, Table
 from ddmx.report.page import Block, Picture, file_stem
-from ddmx.report.tables import to_csv, to_latex
 
 REPORT, RESULTS = "report.html", "results.nc"
 

@@ -1,4 +1,4 @@
-"""The parts of the report that every run has: data, models, convergence and provenance."""
+"""The overview of a study, in every report and from `ddmx check`: data, models and provenance."""
 
 import json
 from collections.abc import Iterator
@@ -9,10 +9,13 @@ import xarray as xr
 
 import ddmx
 from ddmx.data.row_counts import describe_mapping
+from ddmx.experiments.analysis import covered_by
+from ddmx.experiments.experiment import Experiment
+from ddmx.experiments.output.console import Console
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Unit
 from ddmx.report.items import Note, Table
-from ddmx.report.wording import listed
+from ddmx.report.wording import counted, listed
 
 DIAGNOSTICS = ("rhat", "ess", "divergences")
 OPTIONS = ("coding", "outlier_window", "rt_resolution", "rt_range", "deadline")
@@ -135,3 +138,21 @@ def _informative(rows: pd.DataFrame | list[dict[str, Any]]) -> pd.DataFrame:
     """Return a table without the columns that are empty throughout."""
     frame = pd.DataFrame(rows)
     return frame.loc[:, ~(frame.isna() | (frame.astype(object) == "")).all()]
+
+
+def print_plan(experiment: Experiment, study: Study) -> None:
+    """Print a checked experiment's data, its resolved models and its analyses."""
+    console, analyses = Console(), experiment.analyses
+    console.say(experiment.title, "bold")
+    items = [*data_items(study), *model_items(study)]
+    if study.units:
+        items.append(settings_table(study))
+    for item in items:
+        if isinstance(item, Table):
+            console.table(item)
+        else:
+            console.say(item.text)
+    covered = (", ".join(covered_by(one, study).data) or "(skipped)" for one in analyses)
+    rows = [(one.kind, one.heading, data) for one, data in zip(analyses, covered, strict=True)]
+    console.table(Table("Analyses", pd.DataFrame(rows, columns=["kind", "title", "data"])))
+    console.say(f"\nThe experiment is valid. It has {counted(len(study.units), 'fit')}.")

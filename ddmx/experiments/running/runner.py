@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
@@ -11,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from ddmx.errors import FitWarning
+from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.analysis import Analysis, covered_by
 from ddmx.experiments.experiment import Experiment, load_experiment
 from ddmx.experiments.output import overview
@@ -20,14 +21,15 @@ from ddmx.experiments.output.files import REPORT, RESULTS, Outputs
 from ddmx.experiments.output.folder import FolderError, open_folder
 from ddmx.experiments.output.methods import methods_paragraph
 from ddmx.experiments.planning import check
-from ddmx.experiments.running.analysis_step import analyse
 from ddmx.experiments.running.executors import make_executor
 from ddmx.experiments.running.scheduler import Scheduler, explain
 from ddmx.experiments.running.store import Store
+from ddmx.experiments.splitting import by_group
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
-from ddmx.report.items import Note
+from ddmx.report.items import Figure, Item, Note, Table
 from ddmx.report.page import Block, Report, Section
+from ddmx.report.wording import listed
 
 
 @dataclass(frozen=True, repr=False)
@@ -137,7 +139,7 @@ def _analyse_all(
         for analysis in analyses:
             heading, blocks = analysis.heading, []
             try:
-                for item in analyse(analysis, study):
+                for item in _analyse(analysis, study):
                     blocks.append(outputs.add(item, analysis.name or analysis.kind or heading))
                 if covered_by(analysis, study).data:
                     sentences.append(analysis.methods())
@@ -150,6 +152,29 @@ def _analyse_all(
                 sections.append(Section(heading, [warning, *blocks], failed=True))
             console.advance()
     return sections, sentences, failures
+
+
+def _analyse(analysis: Analysis, study: Study) -> Iterator[Item]:
+    """Yield an analysis's items, marked wherever they rest on a fit with a problem."""
+    covered = covered_by(analysis, study)
+    if not covered.data:
+        yield Note(f"“{analysis.heading}” was skipped with its data.", warning=True)
+        return
+    failed = [str(covered.units[key]) for key in covered if key not in covered.fitted]
+    doubtful = [str(covered.units[key]) for key in covered.fitted if key in study.problems]
+    if failed:
+        covered = covered.only(list(covered.fitted))
+        if not covered.data:
+            raise DdmxError("Every fit that it needs failed.")
+        yield Note(f"“{analysis.heading}” lacks {listed(failed)}, which failed.", warning=True)
+    if doubtful:
+        warning = f"Do not rely on “{analysis.heading}”: {listed(doubtful)} did not converge."
+        yield Note(warning, warning=True)
+    column = analysis.split
+    for item in by_group(analysis, covered, column) if column else analysis.run(covered):
+        if doubtful and isinstance(item, Table | Figure):
+            item = replace(item, title=f"{item.title} (includes unconverged fits)")
+        yield item
 
 
 def _fit_sections(study: Study, outputs: Outputs) -> list[Section]:

@@ -1,14 +1,16 @@
-"""Tables as text, CSV and LaTeX. Users' labels stay text in each."""
+"""Tables as text, CSV and LaTeX, and figures as files. Users' labels stay text in each."""
 
+import io
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ddmx.report.items import Table
+from ddmx.report.items import Figure, Table
 
 # A spreadsheet would evaluate a cell that starts like this, unless it is a plain number.
 FORMULA = re.compile(r"^(?![+-]?\d*\.?\d+$)(?=\s*[=+\-@]|[\t\r])")
@@ -42,6 +44,9 @@ LATEX = {
         for letter, name in zip("ΔΣΦΩ", ("Delta", "Sigma", "Phi", "Omega"), strict=True)
     },
 }
+# Without dates and random ids, the same figure is always the same file.
+METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+SETTINGS: Any = {"svg.hashsalt": "ddmx", "pdf.fonttype": 42}
 
 
 def is_numeric(frame: pd.DataFrame) -> list[bool]:
@@ -114,3 +119,20 @@ def _latex(text: str) -> str:
 def _latex_number(text: str) -> str:
     text = re.sub(r"e\+?(-?)0*(\d+)", r"\\times 10^{\1\2}", text).replace("inf", r"\infty")
     return f"${text}$" if text else ""
+
+
+def render(item: Figure, formats: Iterable[str]) -> dict[str, bytes]:
+    """Return the figure in each format, and release it from pyplot if it came from there."""
+    import matplotlib
+
+    figure, files = item.figure, {}
+    with matplotlib.rc_context(SETTINGS):
+        for suffix in dict.fromkeys(formats):
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=suffix, dpi=200, metadata=METADATA[suffix])
+            files[suffix] = buffer.getvalue()
+    if figure.canvas.manager is not None:
+        from matplotlib import pyplot
+
+        pyplot.close(figure)
+    return files
