@@ -9,16 +9,8 @@ IN_RESULTS = (
     *("model", "models", "trials", "loglik", "n_params", "n_trials", "n_shared", "converged"),
     *("status", "g_squared", "method", "observations", "pooled_in", *SAMPLER_COLUMNS),
 )
-IN_DETAILS = (
-    "subject",
-    "condition",
-    "coef",
-    "coefficient",
-    "group_mean",
-    "group_sd",
-    "chain",
-    "draw",
-)
+DIMENSIONS = ("subject", "condition", "coefficient", "chain", "draw")
+IN_DETAILS = ("coef", "group_mean", "group_sd", *DIMENSIONS)
 ARGUMENTS = ("p_outlier", "self", "rt", "response", "n", "seed", "x", "t", "parameters")
 RESERVED = frozenset((*SPEC_OPTIONS, *IN_RESULTS, *IN_DETAILS, *ARGUMENTS))
 SUFFIXES = ("_se", "_lower", "_upper", "_at_limit", "_group", "_condition")

@@ -77,8 +77,7 @@ def progress_bar(title: str, total: int | None, console: Any = None) -> Iterator
     from rich.markup import escape
 
     columns = *progress.Progress.get_default_columns(), progress.TimeElapsedColumn()
-    with progress.Progress(
-        *columns, console=console or Console(stderr=True), transient=True
-    ) as bar:
+    console = console or Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(escape(title), total=total)
         yield lambda done: bar.update(task, completed=done)

@@ -121,8 +121,7 @@ class Study:
     def require_models(self, *models: str) -> None:
         """Raise unless these models are fitted to every data set."""
         for name in self.data:
-            for model in models:
-                self._unit(name, model)
+            require_known(f"fitted model of {name}", models, self.models(name))
 
     def only(self, keys: Sequence[Key], data: Iterable[str] | None = None) -> "Study":
         """Return the study with these fits alone, and by default just their data sets."""

@@ -168,23 +168,19 @@ def _warn_of_designs(designs: Mapping[str, Design]) -> None:
 
 
 def _warn(name: str, design: Design, fitted: Estimates) -> None:
+    warn = partial(warnings.warn, category=FitWarning, stacklevel=4)
     for message in fitted.warnings:
-        warnings.warn(f"In the fit of {name}, {message}.", FitWarning, stacklevel=4)
+        warn(f"In the fit of {name}, {message}.")
     if (failed := ~fitted.variables["converged"]).any():
         first = int(failed.argmax())
-        warnings.warn(
+        warn(
             f"{name} did not converge for {failed.sum()} of {failed.size} subjects. Subject "
-            f"{design.subjects[first]}: {fitted.variables['status'][first]}. See fits['status'].",
-            FitWarning,
-            stacklevel=4,
+            f"{design.subjects[first]}: {fitted.variables['status'][first]}. See fits['status']."
         )
 
 
 @cache
 def _versions() -> dict[str, str]:
     names = "numpy", "numba", "xarray", "formulaic", "nutpie"
-    return {
-        "ddmx": ddmx.__version__,
-        "python": sys.version.split()[0],
-        **{n: version(n) for n in names},
-    }
+    own = {"ddmx": ddmx.__version__, "python": sys.version.split()[0]}
+    return own | {name: version(name) for name in names}

@@ -35,15 +35,10 @@ LATEX = {
     "≈": r"$\approx$",
     "∞": r"$\infty$",
     "\u0302": r"\textasciicircum{}",
-    **{
-        letter: rf"$\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
-        for letter in "αβγδεζηθικλμνξπρστυφχψω"
-    },
-    **{
-        letter: rf"$\{name}$"
-        for letter, name in zip("ΔΣΦΩ", ("Delta", "Sigma", "Phi", "Omega"), strict=True)
-    },
 }
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΔΣΦΩ":
+    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
+    LATEX[_letter] = rf"$\{_name.title() if _letter.isupper() else _name.lower()}$"
 # Without dates and random ids, the same figure is always the same file.
 METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 SETTINGS: Any = {"svg.hashsalt": "ddmx", "pdf.fonttype": 42}

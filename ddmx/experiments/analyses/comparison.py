@@ -1,4 +1,4 @@
-"""Compare the models of each data set: by criteria, on left-out trials, by tests and by selection."""
+"""Compare the models of each data set: by criteria, left-out trials, tests and selection."""
 
 from collections.abc import Iterator
 from functools import partial

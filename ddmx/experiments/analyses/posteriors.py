@@ -11,12 +11,8 @@ from pydantic import Field
 
 import ddmx
 from ddmx.compare.contrasts import summarise_draws
+from ddmx.experiments.analyses.common import requirements
 from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
-from ddmx.experiments.analyses.common.requirements import (
-    fits_that_shift,
-    require_estimated,
-    sampled,
-)
 from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
 from ddmx.experiments.study import Study, one_row, stacked
 from ddmx.experiments.units import Key
@@ -45,10 +41,12 @@ class ShiftPosteriors(Analysis):
     levels: list[float | str] | None = Field(default=None, min_length=2, max_length=2)
 
     def check(self, study: Study) -> None:
-        fits_that_shift(sampled(study), self.parameters, self.column)
+        requirements.fits_that_shift(requirements.sampled(study), self.parameters, self.column)
 
     def run(self, study: Study) -> Iterator[Item]:
-        keys = fits_that_shift(sampled(study), self.parameters, self.column)
+        keys = requirements.fits_that_shift(
+            requirements.sampled(study), self.parameters, self.column
+        )
         contrast = partial(ddmx.compare.group_contrast, column=self.column, levels=self.levels)
         views = [(*key, name) for name in dict.fromkeys(self.parameters) for key in keys]
         shifts = {view: contrast(study.fits(*view[:2]), view[2]) for view in views}
@@ -96,10 +94,10 @@ class Posteriors(Analysis):
     main: bool = False
 
     def check(self, study: Study) -> None:
-        require_estimated(sampled(study), self.parameters)
+        requirements.require_estimated(requirements.sampled(study), self.parameters)
 
     def run(self, study: Study) -> Iterator[Item]:
-        study = sampled(study)
+        study = requirements.sampled(study)
         for key in study:
             yield from self._figure(study, key)
         table = study.stack_fits(lambda *key: self._rows(study.fits(*key)))

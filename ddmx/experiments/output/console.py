@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import rich.console
@@ -57,11 +57,10 @@ class Console:
     def progress(self, title: str, total: int) -> Iterator[None]:
         """Count ``total`` steps, each marked by `advance`."""
         outer, self._task = self._task, _Task(title, total)
+        shown = self._rich.is_terminal and total
         try:
-            if self._rich.is_terminal and total:
-                with progress_bar(title, total, self._rich) as self._task.show:
-                    yield
-            else:
+            with progress_bar(title, total, self._rich) if shown else nullcontext() as show:
+                self._task.show = show
                 yield
         finally:
             self._task = outer

@@ -63,12 +63,8 @@ class Executor:
     def rest(self) -> None:
         """Free the memory of idle workers. Later jobs start new ones if those repay it."""
 
-    def release(self) -> None:
-        """Stop the workers that this executor started, and whatever they are doing."""
-
     def close(self) -> None:
-        """End the run."""
-        self.release()
+        """End the run: stop the workers that this executor started, whatever they are doing."""
 
 
 class LocalExecutor(Executor):
@@ -77,9 +73,9 @@ class LocalExecutor(Executor):
     Each worker is a pool of its own, so that one that crashes takes only its own job with it.
     """
 
-    def __init__(self, cores: int) -> None:
-        super().__init__(cores)
-        self._drivers = ThreadPoolExecutor(cores)
+    def __init__(self, n_jobs: int | None) -> None:
+        super().__init__(count_cores(n_jobs))
+        self._drivers = ThreadPoolExecutor(self.cores)
         self._workers: dict[int, Any] = {}
         self._starting = threading.Lock()
         self._closed = False
@@ -102,7 +98,7 @@ class LocalExecutor(Executor):
         while self._workers:
             self._workers.popitem()[1].shutdown(kill_workers=True)
 
-    def release(self) -> None:
+    def close(self) -> None:
         with self._starting:
             self._closed = True
         for worker in list(self._workers.values()):
@@ -155,11 +151,6 @@ class DaskExecutor(Executor):
     def close(self) -> None:
         self._executor.shutdown(wait=False)
         self._held.close()
-
-
-def make_executor(n_jobs: int | None, client: Any) -> Executor:
-    """Return the executor for a Dask client or address, or else for ``n_jobs`` local cores."""
-    return LocalExecutor(count_cores(n_jobs)) if client is None else DaskExecutor(client)
 
 
 def _connect(address: str) -> Any:

@@ -21,7 +21,7 @@ from ddmx.experiments.output.files import REPORT, RESULTS, Outputs
 from ddmx.experiments.output.folder import FolderError, open_folder
 from ddmx.experiments.output.methods import methods_paragraph
 from ddmx.experiments.planning import check
-from ddmx.experiments.running.executors import make_executor
+from ddmx.experiments.running.executors import DaskExecutor, LocalExecutor
 from ddmx.experiments.running.scheduler import Scheduler, explain
 from ddmx.experiments.running.store import Store
 from ddmx.experiments.splitting import by_group
@@ -98,7 +98,7 @@ def run(
     with (
         nullcontext(out) if out else TemporaryDirectory() as root,
         open_folder(Path(root)) as folder,
-        closing(make_executor(n_jobs, client)) as executor,
+        closing(LocalExecutor(n_jobs) if client is None else DaskExecutor(client)) as executor,
     ):
         for name in (REPORT, RESULTS):
             if folder.is_foreign(name):
@@ -110,7 +110,7 @@ def run(
         work = Scheduler(Store(folder), executor, console, study.seed)
         study = work.fit_all(study)
         results, sentences, failures = _analyse_all(experiment.analyses, study, outputs, console)
-        executor.release()
+        executor.rest()
 
         problems = [*study.problems.values(), *failures]
         parts = {"Study": [data, *_fit_sections(study, outputs)], "Results": results}

@@ -33,16 +33,11 @@ class GSquare(MaximumLikelihood):
         return _binned(design, bin_by)
 
     def conclude(self, objective: Likelihood, found: dict[str, Any], cautions: Cautions) -> None:
-        design, count, first = (
-            objective.design,
-            objective.observations.weight,
-            objective.layout.begin,
-        )
-        in_cell = np.add.reduceat(count * np.log(count), first)
+        design, count = objective.design, objective.observations.weight
+        in_cell = np.add.reduceat(count * np.log(count), objective.layout.begin)
         in_cell -= objective.cutoffs.weight * np.log(objective.cutoffs.weight)
-        saturated = np.bincount(
-            design.scored.subject[objective.example], in_cell, len(design.subjects)
-        )
+        subject = design.scored.subject[objective.example]
+        saturated = np.bincount(subject, in_cell, len(design.subjects))
         found["loglik"], found["observations"] = found.pop("objective"), _digest(objective)
         found["g_squared"] = 2 * (saturated - found["loglik"])
         # Quantiles can hold too little of the RTs for G² to be unbiased.

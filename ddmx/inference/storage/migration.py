@@ -31,9 +31,8 @@ def from_version_1(tree: xr.DataTree) -> None:
             node.attrs["encoding"] = json.dumps(_encoding(node, settings, trials_of(fits)))
             own = node.to_dataset(inherit=False)
             window = xr.full_like(node["subject"].variable.to_base_variable(), 0, float)
-            node.dataset = own.assign(
-                solution=own["coef"], outlier_window=window + settings["outlier_window"]
-            )
+            window += settings["outlier_window"]
+            node.dataset = own.assign(solution=own["coef"], outlier_window=window)
         mark_pooled(fits)
     for node in tree.subtree:
         if "format_version" in node.attrs:
@@ -90,11 +89,8 @@ def _coupling(spec: dict[str, Any]) -> int:
         return layout.UNCOUPLED
     centre, width = (as_role(name, spec[name], getattr(Diffusion, name)) for name in names)
     if isinstance(centre, Free) and isinstance(width, Free):
-        if (
-            centre.bounds
-            and width.bounds
-            and width.bounds[1] / 2 <= min(centre.bounds[0], 1 - centre.bounds[1])
-        ):
+        room = min(centre.bounds[0], 1 - centre.bounds[1]) if centre.bounds else -np.inf
+        if width.bounds and width.bounds[1] / 2 <= room:
             return layout.UNCOUPLED
         finer = set(read_formula(width.formula).columns) - set(read_formula(centre.formula).columns)
         if finer or (centre.shared and not width.shared):

@@ -40,10 +40,8 @@ def in_chunks(search: Search, workers: Workers, run: Callable[..., Any], *rows: 
 
     A chunk is as large as hides Python's overhead, but leaves costly work for every thread.
     """
-    most, count = (
-        256 if search.cheap else 8 if search.likelihood.solver.exact else 24,
-        len(rows[-1]),
-    )
+    most = 256 if search.cheap else 8 if search.likelihood.solver.exact else 24
+    count = len(rows[-1])
     chunks = max(-(-count // most), 1 if search.cheap else min(count, workers.threads))
     split = np.array_split(np.arange(count), chunks)
     parts = workers.map(
@@ -164,10 +162,8 @@ def _verify(search: Search, workers: Workers, at: Climb, subjects: Ints, resolve
             at.put(rows, search.polish(start, subjects[rows], free))
         quiet = Workers(workers.threads)
         curvature[rows] = in_chunks(search, quiet, search.curvature, at.x[rows], subjects[rows])
-        x, free = (
-            at.x[rows],
-            (own & smooth & quasi_newton.movable(at.x, at.gradient, *search.box))[rows],
-        )
+        movable = quasi_newton.movable(at.x, at.gradient, *search.box)
+        x, free = at.x[rows], (own & smooth & movable)[rows]
         stiff = definite(restrict(curvature[rows], free), search.width, 1.0)
         low, high = (np.where(free, limit, x) for limit in search.box)
         here = at.take(rows)._replace(curvature=stiff)
