@@ -178,7 +178,7 @@ def models(
     plugin: Plugins = None,
 ) -> None:
     """List the registered models and their parameters."""
-    from ddmx.experiments.output.listing import print_models
+    from ddmx.experiments.output.console import print_models
     from ddmx.experiments.schema.plugins import load_plugin
 
     for source in plugin or ():

@@ -1,10 +1,10 @@
 from .anova import mixed_anova as mixed_anova
 from .bias_function import conditional_bias as conditional_bias
-from .choices import dprime as dprime
-from .choices import p_repeat as p_repeat
-from .choices import p_repeat_adjacent as p_repeat_adjacent
-from .choices import signal_detection as signal_detection
 from .pooling import pool as pool
 from .summaries import across_subjects as across_subjects
 from .summaries import descriptives as descriptives
+from .summaries import dprime as dprime
+from .summaries import p_repeat as p_repeat
+from .summaries import p_repeat_adjacent as p_repeat_adjacent
 from .summaries import rt_quantiles as rt_quantiles
+from .summaries import signal_detection as signal_detection

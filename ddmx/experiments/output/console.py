@@ -1,14 +1,17 @@
-"""What a run prints: progress bars on a terminal, plain lines anywhere else."""
+"""What the commands print: tables, and progress as bars on a terminal or else as plain lines."""
 
+import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+import pandas as pd
 import rich.console
 from rich.cells import cell_len
 from rich.text import Text
 
+import ddmx
 from ddmx.parallel import ShowProgress, progress_bar
 from ddmx.report.export import as_text, is_numeric
 from ddmx.report.items import Table
@@ -75,3 +78,21 @@ class Console:
             line = task.title
         if line:
             self.say(Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line))
+
+
+def print_models(names: Iterable[str]) -> None:
+    """Print each model's summary and parameters."""
+    console = Console()
+    for model in [ddmx.get_model(name) for name in names]:
+        rows = [
+            {
+                "parameter": name,
+                "if not given": "free" if parameter.default is None else f"{parameter.default:g}",
+                "search range": "{:g} to {:g}".format(*parameter.bounds),
+                "meaning": parameter.doc + " (signed by the stimulus)" * parameter.signed,
+            }
+            for name, parameter in model.parameters.items()
+        ]
+        summary = inspect.cleandoc(type(model).__doc__ or "").partition("\n\n")[0]
+        summary = " ".join(summary.replace("``", "").split())
+        console.table(Table(f"{model.name}: {summary}".rstrip(": "), pd.DataFrame(rows)))
