@@ -7,9 +7,9 @@ from scipy.linalg import helmert
 from scipy.special import fdtrc
 
 from ddmx.arrays import Floats, Ints
-from ddmx.behavior.grouping import Grouped
+from ddmx.behavior.grouping import Grouped, subject_levels
 from ddmx.behavior.summaries import descriptives
-from ddmx.data import as_trials, to_frame
+from ddmx.data import as_trials
 from ddmx.errors import DdmxError, unknown
 
 _COLUMNS = ("ss", "df", "ss_error", "df_error", "epsilon")
@@ -39,7 +39,8 @@ def mixed_anova(
         ``epsilon`` with ``pvalue_corrected``.
     """
     trials = as_trials(trials)
-    means, group = _subject_means(trials, measure, within), _groups(trials, between)
+    means = _subject_means(trials, measure, within)
+    group = pd.factorize(subject_levels(trials, between) if between else np.zeros(len(means)))[0]
     levels, groups = means.shape[1], group.max() + 1
     if levels < 2 or len(means) <= groups or (between and groups < 2):
         raise DdmxError(
@@ -78,18 +79,6 @@ def _subject_means(trials: xr.Dataset, measure: str, within: str) -> Floats:
             f"{means['condition'].values[level]}. Leave that subject or level out with `select`."
         )
     return means.to_numpy()
-
-
-def _groups(trials: xr.Dataset, between: str | None) -> Ints:
-    if between is None:
-        return np.zeros(trials.sizes["subject"], dtype=np.int64)
-    values = to_frame(trials, [between]).groupby("subject", sort=False)[between]
-    if (wrong := values.nunique() != 1).any():
-        raise DdmxError(
-            f"{between!r} is not a between-subject factor: subject {wrong.idxmax()} has "
-            f"{values.nunique()[wrong.idxmax()]} values of it."
-        )
-    return pd.factorize(values.first())[0]
 
 
 def _effect(scores: Floats, group: Ints, contrast: Floats) -> tuple[float, ...]:

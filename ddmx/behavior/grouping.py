@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ddmx.arrays import Floats, Ints
@@ -85,6 +86,17 @@ class Grouped:
 def ratio(part: np.ndarray, whole: np.ndarray) -> Floats:
     """Divide, giving NaN where there is nothing to divide by."""
     return part / np.where(whole > 0, whole, np.nan)
+
+
+def subject_levels(trials: xr.Dataset, column: str) -> pd.Series:
+    """Return each subject's level of a column, refusing one that varies within a subject."""
+    values = to_frame(trials, [column]).groupby("subject", sort=False)[column]
+    if (wrong := values.nunique() != 1).any():
+        raise DdmxError(
+            f"{column!r} is not a between-subject factor: subject {wrong.idxmax()} has "
+            f"{values.nunique()[wrong.idxmax()]} values of it."
+        )
+    return values.first()
 
 
 def same(first: np.ndarray, second: np.ndarray | float) -> Floats:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-import ddmx.data
+from ddmx.behavior.grouping import subject_levels
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table
 from ddmx.experiments.study import Study, stacked
 from ddmx.experiments.units import Key, convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
+from ddmx.options import located
 
 
 def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
@@ -21,15 +22,8 @@ def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
     study.require_columns(column)
     groups: dict[Any, dict[str, np.ndarray]] = {}
     for data in study.data:
-        by_subject = ddmx.data.to_frame(study.trials(data), [column]).groupby("subject")[column]
-        counts = by_subject.nunique()
-        if (counts != 1).any():
-            subject = counts.index[counts != 1][0]
-            raise DdmxError(
-                f"A split needs one level of {column} for each subject, but subject {subject} of "
-                f"{data} has {counts[subject]}."
-            )
-        levels = by_subject.first()
+        with located(f"A split of {data} needs one level of {column} for each subject"):
+            levels = subject_levels(study.trials(data), column)
         for level, members in levels.groupby(levels):
             plain = int(level) if isinstance(level, float) and level.is_integer() else level
             groups.setdefault(plain, {})[data] = members.index.to_numpy()
