@@ -7,7 +7,6 @@ import re
 import signal
 import sys
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,7 +61,7 @@ def _ddmx(
 @app.command()
 def demo(out: Out = Path("ddmx-demo"), jobs: Jobs = None, quiet: Quiet = False) -> None:
     """Run a simulated study of history biases. It needs no network."""
-    _run(str(files("ddmx.experiments") / "demo.toml"), out, jobs, quiet)
+    _run(Path(__file__).parent / "experiments" / "demo.toml", out, jobs, quiet)
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """Published data sets, fetched on demand, checked by hash and cached."""
 
 import os
-from importlib.resources import files
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
@@ -17,8 +16,7 @@ class UnavailableError(DdmxError):
 
 def catalogue() -> pd.DataFrame:
     """Return the published files by name, with ``file``, ``sha256``, ``url`` and ``credit``."""
-    with files("ddmx.data").joinpath("catalogue.csv").open(encoding="utf-8") as stream:
-        table = pd.read_csv(stream, keep_default_na=False)
+    table = pd.read_csv(Path(__file__).with_name("catalogue.csv"), keep_default_na=False)
     names = [str(PurePosixPath(file).with_suffix("")) for file in table["file"]]
     return table.set_axis(pd.Index(names, name="name"))
 

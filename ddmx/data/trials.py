@@ -10,7 +10,7 @@ import xarray as xr
 
 from ddmx.data import codes
 from ddmx.data.levels import as_factor, is_factor, level_attrs, levels_of, plain
-from ddmx.errors import DdmxError, require_known, unknown
+from ddmx.errors import DdmxError, require_known
 from ddmx.limits import check_limit
 
 DIMS = ("subject", "trial")
@@ -98,9 +98,7 @@ def _response_columns(trials: xr.Dataset) -> list[str]:
 
 
 def _with_dims(trials: xr.Dataset) -> xr.Dataset:
-    for name in ("rt", "response"):
-        if name not in trials:
-            raise unknown("column", name, trials.data_vars)
+    require_known("column", ("rt", "response"), trials.variables)
     if "subject" not in trials.dims:
         if trials.get("subject", xr.DataArray()).ndim:
             raise DdmxError("subject is not a dimension. Use read_trials(data.to_dataframe()).")

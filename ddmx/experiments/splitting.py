@@ -12,7 +12,7 @@ from ddmx.behavior.grouping import subject_levels
 from ddmx.errors import DdmxError
 from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table
 from ddmx.experiments.study import Study, stacked
-from ddmx.experiments.units import Key, convergence_problem, fit_unit
+from ddmx.experiments.units import convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
 from ddmx.options import located
 
@@ -68,7 +68,9 @@ def _subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Stud
     units = {unit.key: replace(unit, trials=subset(unit.trials, unit.data)) for unit in covered}
     data_sets = {data: subset(study.trials(data), data) for data in members}
     group = replace(study, data_sets=data_sets, units=units)
-    pooled = [unit for key, unit in units.items() if refit and _is_pooled(study, key)]
+    shared = [key for key in units if study.fitted[key]["n_shared"].item() > 0]
+    pooled = [u for u in units.values() if u.estimator.registered.sampled or u.key in shared]
+    pooled = pooled if refit else []
     jobs = [(u.trials, u.model, group.spec(*u.key), u.options(group.seed)) for u in pooled]
     fitted = {}
     for unit, fit in zip(pooled, group.map(fit_unit, jobs), strict=True):
@@ -78,7 +80,3 @@ def _subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Stud
     for key in [key for key in units if key not in fitted]:
         fitted[key] = FittedModel.of(study.fitted[key]).select(members[key[0]])
     return replace(group, fitted=fitted, combined={})
-
-
-def _is_pooled(study: Study, key: Key) -> bool:
-    return study.estimator(*key).registered.sampled or study.fitted[key]["n_shared"].item() > 0

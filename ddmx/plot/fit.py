@@ -80,7 +80,8 @@ def quantile_probability(
     five trials are left out. The arguments are those of `rt_distributions`, except that every
     level of the stimulus is a condition by default.
     """
-    figure, ax = style.canvas(ax)
+    listed = ", ".join(f"{q:g}" for q in quantiles)
+    figure, ax = style.canvas(ax, "Probability of the response", f"RT (s) at quantiles\n{listed}")
     columns = _columns(by, trials, predicted)
     observed = pool(trials, columns, quantiles=quantiles)
     shown = observed["n"].to_numpy() >= FEWEST_FOR_QUANTILES
@@ -96,8 +97,6 @@ def quantile_probability(
         for x, y in points[1:]:
             ax.plot(x[:, q], y[:, q], ms=6, mfc="none", mew=0.8, **look)
     ax.set_xlim(-0.04, 1.04)
-    listed = ", ".join(f"{q:g}" for q in quantiles)
-    style.describe(ax, "Probability of the response", f"RT (s) at quantiles\n{listed}")
     return figure
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 from ddmx.data.columns import MISSING_WORDS, find_column, fold, label, looks_numeric
 from ddmx.data.options import TableOptions
 from ddmx.data.reading.quotes import Quotes
-from ddmx.errors import DdmxError, unknown
+from ddmx.errors import DdmxError, require_known
 
 _HEADER_SEARCH = 200  # lines; a judgement of the longest preamble
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -89,8 +89,7 @@ def _read_workbook(path: Path, options: TableOptions, landmarks: Sequence[str]) 
         path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
     )
     if options.sheet is not None:
-        if str(options.sheet) not in sheets:
-            raise unknown("sheet", options.sheet, sheets)
+        require_known("sheet", [str(options.sheet)], sheets)
         sheets = {options.sheet: sheets[str(options.sheet)]}
     tops = {name: grid.head(_HEADER_SEARCH).to_numpy().tolist() for name, grid in sheets.items()}
     holding = [name for name, top in tops.items() if any(_names(row, landmarks) for row in top)]

@@ -102,10 +102,8 @@ class ConditionalBias(Analysis):
             "The share of choices that follow each subject's own tendency to repeat or to "
             "alternate. Bars are 1.96 SEM over subjects."
         )
-        if self.pool_repeats:
-            caption += (
-                " The models are classed on all their simulations, so chance lifts them less."
-            )
+        pooled = " The models are classed on all their simulations, so chance lifts them less."
+        caption += pooled if self.pool_repeats else ""
         yield from grids("Bias by response time", study.data, draw, caption=caption)
 
     def _summaries(self, study: Study, curves: Curves) -> Iterator[Item]:

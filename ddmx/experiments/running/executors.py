@@ -101,8 +101,7 @@ class LocalExecutor(Executor):
     def close(self) -> None:
         with self._starting:
             self._closed = True
-        for worker in list(self._workers.values()):
-            worker.shutdown(kill_workers=True)
+        self.rest()
         self._drivers.shutdown(cancel_futures=True)
 
     def _drive(self, payload: bytes) -> Any:
@@ -121,7 +120,7 @@ class LocalExecutor(Executor):
         try:
             return future.result()
         except BrokenProcessPool:
-            del self._workers[driver]
+            self._workers.pop(driver, None)
             raise DdmxError(
                 "Its worker process died, perhaps for lack of memory. Try again with fewer jobs."
             ) from None

@@ -36,11 +36,9 @@ class Estimator(Options):
         return self.model_dump(exclude_none=True)
 
 
-def _as_estimator(declared: Any) -> Any:
-    return {"method": declared} if isinstance(declared, str) else declared
-
-
-AnyEstimator = Annotated[Estimator, BeforeValidator(_as_estimator)]
+AnyEstimator = Annotated[
+    Estimator, BeforeValidator(lambda given: {"method": given} if isinstance(given, str) else given)
+]
 
 
 class FromFit(Options):

@@ -131,18 +131,16 @@ def _estimate(
     vague = np.diagonal(spread, axis1=1, axis2=2) > (_UNDETERMINED * search.width) ** 2
     solved = _Solved(x, spread, at_limit, vague, search.width)
     coefs, se, _ = solved.propagate(space.coefficients)
-    reached: dict[str, np.ndarray] = {}
+    estimates = _estimates(space, by_condition, solved)
     if search.likelihood.order is None:
         bare, value = search.likelihood.without_penalty().at(FINE), optima.value.copy()
         if found.any():
             value[found] = bare(optima.x[found], subjects[found], gradient=False)[0]
-        reached["objective"] = for_all(value)
-    return {
-        **_estimates(space, by_condition, solved),
+        estimates["objective"] = for_all(value)
+    return estimates | {
         "solution": coefs,
         "coef_se": np.where((at_limit | vague) @ space.makes_up.T, np.nan, se),
         "vague": vague @ space.makes_up.T,
-        **reached,
         "failure": _failures(space, optima),
     }
 
