@@ -69,9 +69,7 @@ class ConditionalBias(Analysis):
             fit = study.fits(data, model)
             curves[data][model] = _curve(ddmx.simulate(fit, **options), **binning)
         yield from self._functions(study, curves)
-        bins = _table(
-            curves, lambda c: c[["mean", "sem"]].assign(rt=c["rt"].mean("subject")).to_dataframe()
-        )
+        bins = _table(curves, lambda c: c[["mean", "sem", "rt"]].mean("subject").to_dataframe())
         if len(curves) > 1:
             curves[ALL] = _over_data_sets(curves)
         yield from self._summaries(study, curves)
