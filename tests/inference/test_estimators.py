@@ -124,9 +124,13 @@ def test_options_are_checked_by_their_estimator(first, study, method, options, m
         ddmx.fit(study(1, 50), "ddm", method, **options)
 
 
-def test_a_name_is_registered_once(first):
+def test_a_name_is_kept_for_the_class_that_took_it(first):
+    class Other(FirstTrials):
+        pass
+
+    register_estimator(FirstTrials())
     with pytest.raises(DdmxError, match="'first' is taken"):
-        register_estimator(FirstTrials())
+        register_estimator(Other())
 
 
 def test_looking_an_estimator_up_loads_no_numerical_code():
