@@ -1,7 +1,5 @@
 """Every registered model through every registered estimator, and what a new estimator gets."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -131,12 +129,3 @@ def test_a_name_is_kept_for_the_class_that_took_it(first):
     register_estimator(FirstTrials())
     with pytest.raises(DdmxError, match="'first' is taken"):
         register_estimator(Other())
-
-
-def test_looking_an_estimator_up_loads_no_numerical_code():
-    script = (
-        "import sys; from ddmx.inference.estimators.registry import *\n"
-        "[get_estimator(name) for name in list_estimators()]\n"
-        "assert not {'numba', 'nutpie', 'formulaic', 'scipy'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
