@@ -1,16 +1,20 @@
-"""Split a study by a between-subject column."""
+"""Run an analysis group by group, splitting the study by a between-subject column."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-import ddmx.data
+from ddmx.behavior.grouping import subject_levels
 from ddmx.errors import DdmxError
-from ddmx.experiments.study import Study
-from ddmx.experiments.units import Key, convergence_problem, fit_unit
+from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table
+from ddmx.experiments.study import Study, stacked
+from ddmx.experiments.units import convergence_problem, fit_unit
 from ddmx.inference.fitted.model import FittedModel
+from ddmx.options import located
 
 
 def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
@@ -18,22 +22,41 @@ def groups_of(study: Study, column: str) -> dict[Any, dict[str, np.ndarray]]:
     study.require_columns(column)
     groups: dict[Any, dict[str, np.ndarray]] = {}
     for data in study.data:
-        by_subject = ddmx.data.to_frame(study.trials(data), [column]).groupby("subject")[column]
-        counts = by_subject.nunique()
-        if (counts != 1).any():
-            subject = counts.index[counts != 1][0]
-            raise DdmxError(
-                f"A split needs one level of {column} for each subject, but subject {subject} of "
-                f"{data} has {counts[subject]}."
-            )
-        levels = by_subject.first()
+        with located(f"A split of {data} needs one level of {column} for each subject"):
+            levels = subject_levels(study.trials(data), column)
         for level, members in levels.groupby(levels):
             plain = int(level) if isinstance(level, float) and level.is_integer() else level
             groups.setdefault(plain, {})[data] = members.index.to_numpy()
     return groups
 
 
-def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study:
+def by_group(analysis: Analysis, study: Study, column: str) -> Iterator[Item]:
+    """Yield each group's figures and notes, and then each table with the groups stacked."""
+    tables: dict[tuple[str, str, int], dict[object, Table]] = {}
+    for level, members in groups_of(study, column).items():
+        group = f"{column} = {level}"
+        seen: Counter[tuple[str, str]] = Counter()
+        for item in analysis.run(_subgroup(study, members, analysis.group_level)):
+            if isinstance(item, Table):
+                seen[item.title, item.name] += 1
+                key = item.title, item.name, seen[item.title, item.name]
+                tables.setdefault(key, {})[level] = item
+            elif isinstance(item, Figure):
+                yield replace(item, title=f"{item.title}, {group}", name=f"{item.name} {level}")
+            else:
+                yield replace(item, text=f"{group}: {item.text}")
+    for parts in tables.values():
+        first = next(iter(parts.values()))
+        heading = f"{column} (split)" if column in first.frame else column
+        frame = stacked({level: table.frame for level, table in parts.items()}, heading)
+        yield replace(first, title=f"{first.title}, by {column}", frame=frame)
+    if analysis.group_level:
+        yield Note(
+            "Hierarchical models and those with shared parameters were fitted to each group alone."
+        )
+
+
+def _subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study:
     """Return the study of some subjects. With ``refit``, pooled models are fitted to them alone."""
     subsets: dict[int, xr.Dataset] = {}
 
@@ -45,7 +68,9 @@ def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study
     units = {unit.key: replace(unit, trials=subset(unit.trials, unit.data)) for unit in covered}
     data_sets = {data: subset(study.trials(data), data) for data in members}
     group = replace(study, data_sets=data_sets, units=units)
-    pooled = [unit for key, unit in units.items() if refit and _is_pooled(study, key)]
+    shared = [key for key in units if study.fitted[key]["n_shared"].item() > 0]
+    pooled = [u for u in units.values() if u.estimator.registered.sampled or u.key in shared]
+    pooled = pooled if refit else []
     jobs = [(u.trials, u.model, group.spec(*u.key), u.options(group.seed)) for u in pooled]
     fitted = {}
     for unit, fit in zip(pooled, group.map(fit_unit, jobs), strict=True):
@@ -55,7 +80,3 @@ def subgroup(study: Study, members: dict[str, np.ndarray], refit: bool) -> Study
     for key in [key for key in units if key not in fitted]:
         fitted[key] = FittedModel.of(study.fitted[key]).select(members[key[0]])
     return replace(group, fitted=fitted, combined={})
-
-
-def _is_pooled(study: Study, key: Key) -> bool:
-    return study.estimator(*key).registered.sampled or study.fitted[key]["n_shared"].item() > 0

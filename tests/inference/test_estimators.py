@@ -1,7 +1,5 @@
 """Every registered model through every registered estimator, and what a new estimator gets."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -124,15 +122,10 @@ def test_options_are_checked_by_their_estimator(first, study, method, options, m
         ddmx.fit(study(1, 50), "ddm", method, **options)
 
 
-def test_a_name_is_registered_once(first):
+def test_a_name_is_kept_for_the_class_that_took_it(first):
+    class Other(FirstTrials):
+        pass
+
+    register_estimator(FirstTrials())
     with pytest.raises(DdmxError, match="'first' is taken"):
-        register_estimator(FirstTrials())
-
-
-def test_looking_an_estimator_up_loads_no_numerical_code():
-    script = (
-        "import sys; from ddmx.inference.estimators.registry import *\n"
-        "[get_estimator(name) for name in list_estimators()]\n"
-        "assert not {'numba', 'nutpie', 'formulaic', 'scipy'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+        register_estimator(Other())

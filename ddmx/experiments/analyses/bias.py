@@ -69,9 +69,7 @@ class ConditionalBias(Analysis):
             fit = study.fits(data, model)
             curves[data][model] = _curve(ddmx.simulate(fit, **options), **binning)
         yield from self._functions(study, curves)
-        bins = _table(
-            curves, lambda c: c[["mean", "sem"]].assign(rt=c["rt"].mean("subject")).to_dataframe()
-        )
+        bins = _table(curves, lambda c: c[["mean", "sem", "rt"]].mean("subject").to_dataframe())
         if len(curves) > 1:
             curves[ALL] = _over_data_sets(curves)
         yield from self._summaries(study, curves)
@@ -102,10 +100,8 @@ class ConditionalBias(Analysis):
             "The share of choices that follow each subject's own tendency to repeat or to "
             "alternate. Bars are 1.96 SEM over subjects."
         )
-        if self.pool_repeats:
-            caption += (
-                " The models are classed on all their simulations, so chance lifts them less."
-            )
+        pooled = " The models are classed on all their simulations, so chance lifts them less."
+        caption += pooled if self.pool_repeats else ""
         yield from grids("Bias by response time", study.data, draw, caption=caption)
 
     def _summaries(self, study: Study, curves: Curves) -> Iterator[Item]:

@@ -1,17 +1,20 @@
-"""What a run prints: progress bars on a terminal, plain lines anywhere else."""
+"""What the commands print: tables, and progress as bars on a terminal or else as plain lines."""
 
+import inspect
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+import pandas as pd
 import rich.console
 from rich.cells import cell_len
 from rich.text import Text
 
+import ddmx
 from ddmx.parallel import ShowProgress, progress_bar
+from ddmx.report.export import as_text, is_numeric
 from ddmx.report.items import Table
-from ddmx.report.tables import as_text, is_numeric
 
 # Both are judgements: a few screens, and the seconds before a log seems to hang.
 MOST_ROWS = 120
@@ -57,11 +60,10 @@ class Console:
     def progress(self, title: str, total: int) -> Iterator[None]:
         """Count ``total`` steps, each marked by `advance`."""
         outer, self._task = self._task, _Task(title, total)
+        shown = self._rich.is_terminal and total
         try:
-            if self._rich.is_terminal and total:
-                with progress_bar(title, total, self._rich) as self._task.show:
-                    yield
-            else:
+            with progress_bar(title, total, self._rich) if shown else nullcontext() as show:
+                self._task.show = show
                 yield
         finally:
             self._task = outer
@@ -76,3 +78,21 @@ class Console:
             line = task.title
         if line:
             self.say(Text.assemble((f"[{task.done}/{task.total}] ", "dim"), line))
+
+
+def print_models(names: Iterable[str]) -> None:
+    """Print each model's summary and parameters."""
+    console = Console()
+    for model in [ddmx.get_model(name) for name in names]:
+        rows = [
+            {
+                "parameter": name,
+                "if not given": "free" if parameter.default is None else f"{parameter.default:g}",
+                "search range": "{:g} to {:g}".format(*parameter.bounds),
+                "meaning": parameter.doc + " (signed by the stimulus)" * parameter.signed,
+            }
+            for name, parameter in model.parameters.items()
+        ]
+        summary = inspect.cleandoc(type(model).__doc__ or "").partition("\n\n")[0]
+        summary = " ".join(summary.replace("``", "").split())
+        console.table(Table(f"{model.name}: {summary}".rstrip(": "), pd.DataFrame(rows)))
