@@ -2,9 +2,11 @@ from .contrasts import contrast as contrast
 from .contrasts import group_contrast as group_contrast
 from .criteria import information_criteria as information_criteria
 from .estimates import parameter_table as parameter_table
+from .evidence import bayes_factors as bayes_factors
 from .history.shifts import history_test as history_test
 from .nested import likelihood_ratio as likelihood_ratio
 from .performance import performance_loss as performance_loss
+from .population import population_correlation as population_correlation
 from .predictive.crossval import cross_validate as cross_validate
 from .predictive.export import to_arviz as to_arviz
 from .predictive.leave_one_out import loo as loo

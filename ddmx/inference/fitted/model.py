@@ -22,11 +22,20 @@ from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import check_options, get_estimator
 from ddmx.inference.fitted.draws import PointwiseDraws
 from ddmx.inference.fitted.prediction import predict_design
+from ddmx.inference.fitted.quantities import quantity_weights
 from ddmx.inference.fitted.simulation import simulate_design
 from ddmx.inference.fitted.unseen import assign_folds, predictable
+from ddmx.inference.fitted.variation import Variation
 from ddmx.inference.fitting import fit_designs
 from ddmx.inference.likelihood import Likelihood
-from ddmx.inference.results.tree import detail, model_name, model_names, settings_of, trials_of
+from ddmx.inference.results.tree import (
+    detail,
+    model_name,
+    model_names,
+    root_of,
+    settings_of,
+    trials_of,
+)
 from ddmx.inference.spec import Spec
 from ddmx.parallel import Workers
 from ddmx.solvers.contract import FINE
@@ -122,6 +131,10 @@ class FittedModel:
     @property
     def sampled(self) -> bool:
         return "posterior" in detail(self.fits, self.name).children
+
+    @property
+    def converged(self) -> bool:
+        return bool(root_of(self.fits, [self.name])["converged"].all())
 
     @property
     def coefs(self) -> Floats:
@@ -234,6 +247,39 @@ class FittedModel:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             return fit_designs(trials, designs, method, seed, 1, False, self._bin_by, options)
 
+    def with_column(
+        self, quantity: str, column: str, seed: int, n_jobs: int | None, **options: Any
+    ) -> "FittedModel":
+        """Fit the model in which a quantity has a slope on a column with a value per subject."""
+        wider, method = self.variation().with_column(quantity, column), self.estimator.name
+        designs = {self.name: wider.design}
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            fits = fit_designs(wider.trials, designs, method, seed, n_jobs, False, (), options)
+        return FittedModel.of(fits)
+
+    def quantity(self, text: str) -> Floats:
+        """Return each coefficient's weight in a quantity such as ``v[stim=WL] - v[stim=LL]``."""
+        return quantity_weights(self.design, text)
+
+    def variation(self) -> Variation:
+        """Return how a hierarchical model lets quantities vary over subjects."""
+        return Variation(self.design, self.trials)
+
+    def group_mean(self) -> Floats:
+        """Return the group's coefficients by (chain, draw, coefficient)."""
+        return self._of_whole_fit("group_mean", "group posterior")["group_mean"].to_numpy()
+
+    def group_covariance(self) -> Floats:
+        """Return draws of the coefficients' covariance over subjects; shared ones have zeros."""
+        stored = self._of_whole_fit("group_cov", "covariance over subjects")["group_cov"]
+        place = np.equal.outer(self.design.names, stored["varying_other"].to_numpy().astype(str))
+        return place @ stored.to_numpy() @ place.T
+
+    def marginal_likelihood(self) -> xr.Dataset:
+        """Return ``log_marginal`` and ``log_marginal_se`` on ``prior_scale``."""
+        stored = self._of_whole_fit("log_marginal", "marginal likelihood")
+        return stored[["log_marginal", "log_marginal_se"]]
+
     def select(self, subjects: Iterable[Any]) -> xr.DataTree:
         """Return this model's result for some subjects, less the criteria that describe all."""
         part = self.fits.isel(subject=self.fits.indexes["subject"].isin(subjects))
@@ -244,7 +290,35 @@ class FittedModel:
         digest = self.estimator.digest(FittedModel.of(part).design, self._bin_by)
         for name, value in {"observations": digest, "dic": np.nan, "p_dic": np.nan}.items():
             part[name] = xr.full_like(part.dataset[name], value)
+        if self.sampled:
+            node = detail(part)
+            own = node.to_dataset(inherit=False).assign_attrs(selected=1)
+            node.dataset = own.drop_dims("prior_scale", errors="ignore")
         return part
+
+    def _of_whole_fit(self, variable: str, meaning: str) -> xr.Dataset:
+        """Return the stored group with a variable that describes all of a fit's subjects."""
+        if not self.sampled:
+            raise DdmxError(
+                f"Model {self.name!r} has point estimates, so no {meaning}. Fit it with "
+                "method='hierarchical'."
+            )
+        node, fitted_to = (
+            detail(self.fits, self.name),
+            root_of(self.fits, [self.name])["observations"],
+        )
+        holders = [one for one in (node, node.children["posterior"]) if variable in one.data_vars]
+        if "selected" in node.attrs or (holders and fitted_to != self.design.scored.digest()):
+            raise DdmxError(
+                f"The {meaning} of {self.name!r} belongs to all the trials that were fitted, and "
+                "this is a selection from that fit. Use the whole fit, or fit these subjects alone."
+            )
+        if not holders:
+            raise DdmxError(
+                f"Model {self.name!r} was stored by a version of ddmx that kept no {meaning}. "
+                "Fit it again."
+            )
+        return holders[0].to_dataset(inherit=False)
 
     @property
     def _bin_by(self) -> Sequence[str]:
