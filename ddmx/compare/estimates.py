@@ -66,8 +66,7 @@ def parameter_table(
     -------
     pandas.DataFrame
         Indexed by subject and condition columns, with NaN where a fit did not converge. Its
-        ``attrs`` say which columns come from a hierarchical fit; two of one fit cannot be
-        correlated.
+        ``attrs`` say which columns come from a hierarchical fit, and so cannot be correlated.
     """
     root = root_of(fits)
     table = pd.DataFrame({"subject": root["subject"].values})
@@ -80,7 +79,6 @@ def parameter_table(
         table = table.groupby("subject", sort=False).mean()
     if POOLED_IN in root.coords:
         fit_of = root[POOLED_IN].to_series()
-        table.attrs[POOLED_IN] = {
-            name: str(fit_of[model_name(fits, model)]) for name, (model, _) in columns.items()
-        }
+        pooled = [name for name, (model, _) in columns.items() if fit_of[model_name(fits, model)]]
+        table.attrs[POOLED_IN] = {name: table[name].dropna().unique().tolist() for name in pooled}
     return table

@@ -40,12 +40,14 @@ def test_parameters_of_two_models_are_correlated_over_subjects(declare):
     assert only_pair(outcome) == pytest.approx((4, *stats.pearsonr(a, v)))
 
 
-def test_two_estimates_of_one_hierarchical_model_are_refused_before_any_fit(declare):
+def test_shrunken_estimates_are_refused_unless_that_procedure_is_named(declare, tmp_path):
     models = MODELS | {"plain": {"model": "ddm", "estimator": "hierarchical"}}
-    assert check(declare(models, variables=VARIABLES)).models() == ["plain", "blocks"]
-    variables = VARIABLES | {"t0": {"model": "plain", "parameter": "t0"}}
-    with pytest.raises(DdmxError, match=r"a and t0 are .* population correlation"):
-        check(declare(models, variables=variables))
+    with pytest.raises(DdmxError, match=r"a holds estimates .*population_correlation"):
+        check(declare(models, variables=VARIABLES))
+    named = declare(models, variables=VARIABLES, procedure="shrunken", pca={})
+    outcome = run(named, tmp_path / "out", quiet=True, n_jobs=1)
+    assert only_pair(outcome)[0] == 4
+    assert outcome.report.read_text().count("were tested as if they were data") >= 2
 
 
 def test_a_table_can_have_a_row_for_each_condition_and_leave_subjects_out(declare):

@@ -25,7 +25,7 @@ def correlate(
 ) -> xr.Dataset:
     """Correlate two samples, leaving out pairs with a missing value.
 
-    Two estimates from one hierarchical fit are refused, since shrinkage makes them correlate.
+    Subjects' estimates from a hierarchical fit are refused: see `population_correlation`.
     Neither SciPy nor statsmodels has a partial correlation, or an interval from r and n alone.
 
     Parameters

@@ -1,7 +1,6 @@
 """Line up samples, whether labelled arrays, Series or sequences, and refuse unfit ones."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from ddmx.errors import DdmxError
 
 POOLED_IN = "pooled_in"
 """The coordinate that identifies an estimate's hierarchical fit, and is empty for other methods.
-In the ``attrs`` of a table and of its columns, it maps each column's name to that value."""
+In the ``attrs`` of a table and of its columns, it maps the name of each column from such a fit to
+its values, by which a renamed column is still known."""
 
 
 def aligned(samples: list[Any], dim: str) -> list[xr.DataArray]:
@@ -26,7 +26,7 @@ def aligned(samples: list[Any], dim: str) -> list[xr.DataArray]:
 
 
 def correlatable(samples: dict[str, Any], dim: str) -> list[xr.DataArray]:
-    """Return samples `aligned`, unless two are subjects' estimates from one hierarchical fit."""
+    """Return samples `aligned`, unless any holds subjects' estimates from a hierarchical fit."""
     named = [(role, sample) for role, sample in samples.items() if not _over_draws(sample, dim)]
     refuse_shrunken(named)
     return aligned(list(samples.values()), dim)
@@ -69,31 +69,26 @@ def numeric_table(table: Any) -> pd.DataFrame:
     return table.astype(float)
 
 
-def shrunken_error(first: Hashable, second: Hashable, hint: str = "") -> DdmxError:
-    """Return the refusal for two named estimates."""
+def shrunken_error(name: Hashable, hint: str = "") -> DdmxError:
+    """Return the refusal for a named estimate."""
     return DdmxError(
-        f"{first} and {second} are estimates from one hierarchical fit. Shrinkage leaks each into "
-        "the other, so their correlation is biased and its test finds links that are not there. "
-        'Correlate unpooled estimates, fitted with method="mle". A population correlation needs a '
-        f"model with correlated subject effects, which ddmx does not have yet.{hint}"
+        f"{name} holds estimates from a hierarchical fit. Shrinkage leaks the group and the other "
+        "parameters into them, so their correlations are biased and a test finds links that are "
+        "not there. Use ddmx.compare.population_correlation, or correlate unpooled estimates, "
+        f'fitted with method="mle".{hint}'
     )
 
 
 def refuse_shrunken(samples: Iterable[tuple[Hashable, Any]]) -> None:
-    """Raise if two of these named samples would be paired within one hierarchical fit."""
-    marks = [(name, mark) for name, sample in samples if (mark := _mark(sample)) is not None]
-    for (first, one), (second, other) in combinations(marks, 2):
-        if ((one == other) & (one != "")).any():
+    """Raise if any of these named samples comes from a hierarchical fit."""
+    for name, sample in samples:
+        if isinstance(sample, pd.Series) and (marks := sample.attrs.get(POOLED_IN)):
+            known = sample.dropna().isin([value for one in marks.values() for value in one])
+            if sample.name in marks or known.mean() > 0.5:
+                raise shrunken_error(name)
+        elif isinstance(sample, xr.DataArray) and np.any(sample.coords.get(POOLED_IN, "") != ""):
             hint = (
-                " A Dataset labels all its variables alike: if one of the two is an outside "
-                "measure, pass it apart from the Dataset."
+                " All that is taken from such a fit, or shares a Dataset with it, has its label: "
+                f"if this is no estimate, remove that with drop_vars({POOLED_IN!r})."
             )
-            raise shrunken_error(first, second, hint)
-
-
-def _mark(sample: Any) -> xr.DataArray | None:
-    if isinstance(sample, pd.Series):
-        return xr.DataArray(sample.attrs.get(POOLED_IN, {}).get(sample.name, ""))
-    if isinstance(sample, xr.DataArray) and POOLED_IN in sample.coords:
-        return sample[POOLED_IN].reset_coords(drop=True)
-    return None
+            raise shrunken_error(name, hint)

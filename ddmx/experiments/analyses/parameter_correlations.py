@@ -1,8 +1,7 @@
 """Correlations between the parameters of one or more models, and their principal components."""
 
 from collections.abc import Iterator
-from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ import ddmx
 from ddmx.compare.statistics.samples import shrunken_error
 from ddmx.errors import DdmxError, require_known
 from ddmx.experiments.analyses.common.figures import Axes, grids, p_text
+from ddmx.experiments.analyses.common.requirements import SHRUNKEN
 from ddmx.experiments.analyses.common.results_table import FitsOrTable, ResultsTable, numbers
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
@@ -54,7 +54,10 @@ class ParameterCorrelations(FitsOrTable):
     Parameters
     ----------
     variables
-        For each name, its ``model`` and ``parameter``. No two may be of one hierarchical model.
+        For each name, its ``model`` and ``parameter``.
+    procedure
+        ``"unpooled"`` refuses hierarchical models. ``"shrunken"`` takes their estimates as data,
+        which is invalid, but reproduces papers that did so.
     table
         An `EstimateTable` to use instead of ``variables`` and the study's fits.
     without
@@ -69,6 +72,7 @@ class ParameterCorrelations(FitsOrTable):
     """
 
     variables: dict[str, Estimate] = Field(default_factory=dict)
+    procedure: Literal["unpooled", "shrunken"] = "unpooled"
     table: EstimateTable | None = None
     without: list[int | str] = Field(default_factory=list)
     average: bool = True
@@ -94,17 +98,22 @@ class ParameterCorrelations(FitsOrTable):
                 f"It covers one data set, not {listed(study.data)}. Name one in `data`."
             )
         (data,) = study.data
-        for one in self.variables.values():
+        for name, one in self.variables.items():
             roles = study.spec(data, one.model).roles
             require_known(f"parameter of {one.model}", [one.parameter], roles)
-        for (first, one), (second, other) in combinations(self.variables.items(), 2):
-            pooled = study.estimator(data, one.model).registered.sampled
-            if pooled and one.model == other.model:
-                raise shrunken_error(first, second, f' Give {one.model} estimator = "mle".')
+            if study.estimator(data, one.model).registered.sampled and not self._shrunken:
+                hint = (
+                    " In an experiment, use the analysis population_correlation, or give "
+                    f'{one.model} estimator = "mle". To repeat a paper, set procedure = "shrunken".'
+                )
+                raise shrunken_error(name, hint)
         return study.trials(data)["subject"].values.tolist()
 
     def run(self, study: Study) -> Iterator[Item]:
         frame = _from_table(self.table, study) if self.table else self._of_fits(study)
+        if self._shrunken:
+            frame.attrs = {}
+            yield Note(SHRUNKEN, warning=True)
         frame = frame[~frame.index.isin(self.without, level="subject")]
         if self.average:
             frame = frame.groupby("subject", sort=False).mean()
@@ -126,7 +135,11 @@ class ParameterCorrelations(FitsOrTable):
         if self.pca:
             kept = self.pca.components or "those with an eigenvalue above 1"
             text += f" and reduced to principal components ({kept}; rotation: {self.pca.rotation})"
-        return text + "."
+        return f"{text}. {SHRUNKEN}" if self._shrunken else f"{text}."
+
+    @property
+    def _shrunken(self) -> bool:
+        return self.procedure == "shrunken"
 
     def _of_fits(self, study: Study) -> pd.DataFrame:
         columns = {name: (one.model, one.parameter) for name, one in self.variables.items()}

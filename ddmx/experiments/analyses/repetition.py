@@ -1,7 +1,9 @@
 """Each subject's sensitivity and tendency to repeat, and how the drift follows the former."""
 
 from collections.abc import Iterator
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -9,7 +11,8 @@ import ddmx
 from ddmx.data.conditions import combinations
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import Axes, fit_title, grids, p_text
-from ddmx.experiments.analysis import Analysis, Figure, Item, Table, register_analysis
+from ddmx.experiments.analyses.common.requirements import SHRUNKEN
+from ddmx.experiments.analysis import Analysis, Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key
 from ddmx.inference.results.tree import estimates_table
@@ -85,11 +88,15 @@ class DriftSensitivity(Analysis):
     ----------
     parameter
         The parameter to correlate with d'.
+    procedure
+        With ``"unpooled"``, a hierarchical fit gets an r but no interval or p-value.
+        ``"shrunken"`` tests its estimates as data, as Urai et al. (2018) did.
     """
 
     needs_two_responses = True
 
     parameter: str = "v"
+    procedure: Literal["unpooled", "shrunken"] = "unpooled"
 
     def check(self, study: Study) -> None:
         study.require_columns("stimulus")
@@ -109,13 +116,21 @@ class DriftSensitivity(Analysis):
     def run(self, study: Study) -> Iterator[Item]:
         points = {key: self._points(study, key) for key in study}
         results = {key: _partial_correlation(points[key]) for key in study}
+        pooled = [key for key in study if study.estimator(*key).registered.sampled]
+        if pooled and self.procedure == "shrunken":
+            yield Note(SHRUNKEN, warning=True)
+        elif pooled:
+            yield Note("Estimates from hierarchical fits are shrunken, so their r is not tested.")
+            for key in pooled:
+                results[key] |= dict.fromkeys(("lower", "upper", "pvalue"), np.nan)
 
         def draw(key: Key, ax: Axes) -> str:
             result = results[key]
             pair = points[key].squeeze("level") if result["levels"] == 1 else points[key]
             ddmx.plot.scatter(pair["dprime"].rename("d′"), pair[self.parameter], ax=ax)
             r = "partial r" if result["levels"] > 1 else "r"
-            return f"{fit_title(study, *key)}\n{r} = {result['r']:.2f}, {p_text(result['pvalue'])}"
+            p = "" if np.isnan(result["pvalue"]) else f", {p_text(result['pvalue'])}"
+            return f"{fit_title(study, *key)}\n{r} = {result['r']:.2f}{p}"
 
         caption = "Each point is a subject, or a subject at one level."
         title = f"{self.parameter} against d′"
@@ -137,7 +152,8 @@ class DriftSensitivity(Analysis):
         yield Table(f"Correlation of {self.parameter} with d′", table, caption=caption)
 
     def methods(self) -> str:
-        return f"Estimates of {self.parameter} were correlated with d′ over subjects."
+        text = f"Estimates of {self.parameter} were correlated with d′ over subjects."
+        return f"{text} {SHRUNKEN}" if self.procedure == "shrunken" else text
 
     def _points(self, study: Study, key: Key) -> xr.Dataset:
         """Return the parameter and d' on (subject, level)."""

@@ -15,7 +15,7 @@ import ddmx
 from ddmx.compare.history.shifts import FEWEST_SUBJECTS, FOLDS, prepare_folds, shifting
 from ddmx.errors import DdmxError
 from ddmx.experiments.analyses.common.figures import Axes, bayes_text, grids, p_text
-from ddmx.experiments.analyses.common.requirements import fits_that_shift
+from ddmx.experiments.analyses.common.requirements import SHRUNKEN, fits_that_shift
 from ddmx.experiments.analyses.repetition import Repeating
 from ddmx.experiments.analysis import Figure, Item, Note, Table, register_analysis
 from ddmx.experiments.study import Study, one_row, stacked
@@ -88,6 +88,8 @@ class ShiftCorrelations(Repeating):
         results = {key: analyse(study, key) for key in study}
         if not self._circular:
             yield from self._cautions(study, results)
+        elif any(study.estimator(*key).registered.sampled for key in study):
+            yield Note(SHRUNKEN)
         for item in self._items(study, results):
             if self._circular:
                 caption = f"{item.caption} {CIRCULAR}".strip()

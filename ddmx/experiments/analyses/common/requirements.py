@@ -9,6 +9,11 @@ from ddmx.inference.estimators.base import Estimator
 from ddmx.inference.estimators.registry import get_estimator, list_estimators
 
 Suits = Callable[[Estimator], bool]
+SHRUNKEN = (
+    "Estimates from hierarchical fits were tested as if they were data. Shrinkage biases such "
+    "correlations, and their tests can find links that are not there."
+)
+"""What a report says wherever an analysis has ``procedure = "shrunken"``."""
 
 
 def require_comparable(study: Study, suits: Suits = lambda _: True, least: int = 1) -> None:
