@@ -1,6 +1,7 @@
 from . import style as style
 from .bias import bias_summary as bias_summary
 from .bias import conditional_bias as conditional_bias
+from .comparisons import bayes_factors as bayes_factors
 from .comparisons import criteria_bars as criteria_bars
 from .comparisons import forest as forest
 from .comparisons import paired as paired

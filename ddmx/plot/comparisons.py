@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ddmx.errors import DdmxError, require_known
 from ddmx.plot import style
-from ddmx.plot.inputs import series
+from ddmx.plot.inputs import require, series
 
 
 def criteria_bars(
@@ -46,6 +46,29 @@ def criteria_bars(
     ax.use_sticky_edges = False
     ax.margins(x=0.3)
     ax.locator_params(axis="x", nbins=4)
+    return figure
+
+
+def bayes_factors(table: xr.Dataset, *, ax: Axes | None = None) -> Figure:
+    """Draw each model's log Bayes factor as a dot, ± 2 Monte Carlo errors.
+
+    ``table`` is the result of `ddmx.compare.bayes_factors`. The triangle above a dot has the
+    narrower priors, and the one below it the wider.
+    """
+    require(table, "compare.bayes_factors", "log_bf", "log_bf_narrow", "log_bf_wide")
+    at = np.arange(table.sizes["model"])
+    figure, ax = style.canvas(ax, "Log Bayes factor (higher is better)")
+    ax.axvline(0, color=style.FAINT, lw=0.8)
+    looks = {
+        "log_bf_narrow": (-0.25, "^", style.GREY),
+        "log_bf": (0, "o", style.BLUE),
+        "log_bf_wide": (0.25, "v", style.GREY),
+    }
+    for name, (offset, marker, colour) in looks.items():
+        values, errors = table[name].to_numpy(), 2 * table[f"{name}_se"].to_numpy()
+        ax.errorbar(values, at + offset, xerr=errors, fmt=marker, ms=4.5, color=colour, lw=1.2)
+    style.name_rows(ax, table["model"].values, 18)
+    ax.locator_params(axis="x", nbins=5)
     return figure
 
 

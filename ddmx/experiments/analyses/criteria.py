@@ -1,13 +1,16 @@
-"""Score each model against a baseline, by information criteria or on trials left out of its fit."""
+"""Score each model against a baseline, by criteria, evidence or trials left out of its fit."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import xarray as xr
 from pydantic import Field
 
 import ddmx
+from ddmx.compare.evidence import PRIOR_SCALES, imprecision
+from ddmx.errors import DdmxError, FitWarning
 from ddmx.experiments.analyses.common.figures import Axes, grids, labelled, model_colours
 from ddmx.experiments.analyses.common.requirements import require_comparable
 from ddmx.experiments.analysis import Analysis, Item, Note, Table, register_analysis
@@ -58,13 +61,7 @@ class InformationCriteria(AgainstBaseline):
         caption = f"Lower is better. Each delta is the difference from {reference}."
         table = study.stack(lambda data: criteria[data].to_dataframe())
         yield Table("Information criteria", table, caption=caption, main=True)
-        for unit in study.units.values():
-            if own := [name for name, ((data, _), _) in unit.staged.items() if data == unit.data]:
-                yield Note(
-                    f"{unit} takes {listed(own)} from a fit to the same data. That is not counted "
-                    "among its parameters, which favours it.",
-                    warning=True,
-                )
+        yield from _staged(study)
         several = [data for data in study.data if len(study.models(data)) > 1]
         size = 3.4, 1.0 + 0.3 * len(study.models())
         caption = f"Each bar is the difference from {reference}. The best is outlined."
@@ -72,6 +69,75 @@ class InformationCriteria(AgainstBaseline):
 
     def methods(self) -> str:
         return "Models were compared by information criteria."
+
+
+@register_analysis("bayes_factors")
+class BayesFactors(AgainstBaseline):
+    """Bayes factors.
+
+    Parameters
+    ----------
+    prior
+        Each model's prior weight, for the posterior probabilities. By default they are equal.
+    """
+
+    prior: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
+
+    def suits(self, estimator: Estimator) -> bool:
+        return estimator.sampled
+
+    def check(self, study: Study) -> None:
+        require_comparable(study, self.suits, least=2)
+        super().check(study)
+        if self.prior is not None and set(self.prior) != set(study.models()):
+            raise DdmxError(
+                f"`prior` must give a weight to each of {listed(study.models())}; got "
+                f"{listed(self.prior) or 'none'}."
+            )
+
+    def run(self, study: Study) -> Iterator[Item]:
+        results = {data: self._factors(study, data) for data in study.data}
+        reference = self.baseline or "the best model"
+        caption = (
+            f"Natural logs; a positive log_bf favours a model over {reference}. Narrow and wide "
+            "halve and double the widths of the priors on effects. Each se is a Monte Carlo error."
+        )
+        table = study.stack(lambda data: results[data].to_dataframe())
+        yield Table("Bayes factors", table, caption=caption, main=True)
+        yield from _staged(study)
+        for data, result in results.items():
+            if caution := imprecision(result):
+                yield Note(f"{study.label(data)}: {caution}", warning=True)
+            factors = result[list(PRIOR_SCALES)].to_dataframe().dropna()
+            if len(factors) and (best := factors.idxmax()).nunique() > 1:
+                winners = listed(map(study.model_label, best))
+                text = f"In {study.label(data)}, the best model depends on the priors: {winners}."
+                yield Note(text, warning=True)
+
+        def draw(data: str, ax: Axes) -> str:
+            ddmx.plot.bayes_factors(labelled(study, results[data], "model"), ax=ax)
+            return study.label(data)
+
+        caption = (
+            f"Against {reference}, ± 2 Monte Carlo errors. The upper and lower triangles have "
+            "priors on effects that are half and twice as wide."
+        )
+        size = 3.8, 1.2 + 0.4 * len(study.models())
+        yield from grids("Bayes factors", study.data, draw, caption=caption, size=size)
+
+    def methods(self) -> str:
+        weights = listed(f"{weight:g} for {name}" for name, weight in (self.prior or {}).items())
+        odds = f"prior weights of {weights}" if weights else "equal prior odds"
+        return (
+            "Bayes factors came from marginal likelihoods estimated by bridge sampling, and were "
+            "also found with the priors on effects half and twice as wide; posterior model "
+            f"probabilities took {odds}."
+        )
+
+    def _factors(self, study: Study, data: str) -> xr.Dataset:
+        prior = self.prior and {model: self.prior[model] for model in study.models(data)}
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # Notes say the same.
+            return ddmx.compare.bayes_factors(study.fits(data), self.baseline, prior=prior)
 
 
 @register_analysis("loo")
@@ -151,6 +217,16 @@ class CrossValidation(AgainstBaseline):
             f"Models were compared by {self.folds}-fold cross-validation within subjects, with "
             "folds balanced over conditions."
         )
+
+
+def _staged(study: Study) -> Iterator[Note]:
+    for unit in study.units.values():
+        if own := [name for name, ((data, _), _) in unit.staged.items() if data == unit.data]:
+            yield Note(
+                f"{unit} takes {listed(own)} from a fit to the same data. That is not counted "
+                "among its parameters, which favours it.",
+                warning=True,
+            )
 
 
 def _show(study: Study, title: str, results: dict[str, xr.Dataset]) -> Iterator[Item]:

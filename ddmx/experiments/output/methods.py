@@ -3,13 +3,18 @@
 from collections.abc import Callable, Iterable
 
 import ddmx
-from ddmx.experiments.output.overview import count_trials, diagnostics_of
+from ddmx.experiments.output.overview import correlation_prior, count_trials, diagnostics_of
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, Unit
 from ddmx.inference.results.tree import settings_of
 from ddmx.report.wording import counted, listed
 
 WORDING = {"per subject": "for each subject", "shared": "shared by all subjects"}
+POPULATIONS = {
+    "parameter": "let each parameter's coefficients correlate over subjects",
+    "full": "let the coefficients of all parameters correlate over subjects",
+    "independent": "took all coefficients as independent over subjects",
+}
 
 
 def methods_paragraph(study: Study, analyses: Iterable[str]) -> str:
@@ -18,7 +23,7 @@ def methods_paragraph(study: Study, analyses: Iterable[str]) -> str:
     sentences = [f"We analysed {data} with ddmx {ddmx.__version__} (seed {study.seed})."]
     study = study.only(list(study.fitted))
     sentences += _models(study)
-    for describe in (_likelihood, _filter, _estimator):
+    for describe in (_likelihood, _filter, _population, _estimator):
         sentences += _by_group(study, describe)
     sentences += [*_convergence(study), *analyses]
     return " ".join(dict.fromkeys(filter(None, sentences)))
@@ -118,6 +123,22 @@ def _likelihood(study: Study, key: Key) -> str:
 def _filter(study: Study, key: Key) -> str:
     filtered = count_trials(study.trials(key[0])) - count_trials(study.trials(*key))
     return f"left out {counted(filtered, 'trial')} by a row filter" if filtered else ""
+
+
+def _population(study: Study, key: Key) -> str:
+    if not study.estimator(*key).registered.sampled:
+        return ""
+    spec = study.units[key].spec()
+    text = POPULATIONS[spec.population]
+    if not (prior := correlation_prior(spec)):
+        return text
+    apart = [
+        name
+        for name, role in spec.free.items()
+        if "||" in role.formula or (role.prior and role.prior.pool_spread)
+    ]
+    text += f", except as declared for {listed(apart)}" if apart else ""
+    return f"{text} (the prior on each correlation r was {prior})"
 
 
 def _estimator(study: Study, key: Key) -> str:

@@ -55,7 +55,9 @@ def model_items(study: Study) -> Iterator[Table]:
 def settings_table(study: Study) -> Table:
     """Return the resolved options of every fit."""
     rows = [
-        _naming(unit) | {option: unit.description.attrs[option] for option in OPTIONS}
+        _naming(unit)
+        | {option: unit.description.attrs[option] for option in OPTIONS}
+        | _population(unit)
         for unit in study.units.values()
     ]
     return Table("Options of each fit", _informative(rows), name="options")
@@ -115,6 +117,20 @@ def _exclusions(study: Study) -> Iterator[tuple[str, str, str, int]]:
         for (why, n), names in models.items():
             scope = "all fits" if names == study.models(data) else f"fits of {', '.join(names)}"
             yield data, scope, why, n
+
+
+def correlation_prior(spec: ddmx.Spec) -> str:
+    """Return the prior of each correlation over subjects, or nothing if there are none."""
+    if spec.population == "independent":
+        return ""
+    shape = spec.correlation_shape
+    return "uniform" if shape == 1 else f"proportional to (1 − r²)^{shape - 1:g}"
+
+
+def _population(unit: Unit) -> dict[str, str]:
+    spec = unit.spec()
+    stated = {"population": spec.population, "correlation_prior": correlation_prior(spec)}
+    return stated if unit.estimator.registered.sampled else {}
 
 
 def _naming(unit: Unit) -> dict[str, Any]:
