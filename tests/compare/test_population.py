@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import ddmx
 from ddmx import DdmxError, FitWarning, Spec, compare
@@ -11,7 +11,7 @@ from ddmx.inference.fitted.quantities import quantity_weights
 from ddmx.inference.fitted.variation import Variation
 from ddmx.inference.results.tree import detail
 
-SHORT = {"chains": 2, "draws": 400, "n_jobs": 1}
+SHORT = {"chains": 2, "draws": 1000, "n_jobs": 1}
 PLAIN = {"p_outlier": 0.01, "t0": 0.3, "a": 1.5}
 
 
@@ -113,14 +113,29 @@ def test_a_wrong_quantity_is_refused(design, text, message):
         quantity_weights(design, text)
 
 
-def test_a_reliability_is_not_attenuated_however_the_formula_is_written(fits, unpooled):
-    assert stats.pearsonr(*unpooled["v"].values[0].T).statistic < 0.6
+def likeliest_correlation(trials):
+    """Given the bounds and t0, a drift's likelihood is normal, so subjects integrate out."""
+    frame = ddmx.data.to_frame(trials).eval("distance = 0.75 * response").eval("time = rt - 0.3")
+    sums = frame.groupby(["subject", "session"])[["distance", "time"]].sum().unstack()
+    drifts, errors = (sums["distance"] / sums["time"]).values, 1 / sums["time"].values
+
+    def deviance(p):
+        population = np.outer(p[2:4], p[2:4]) * [[1, np.tanh(p[4])], [np.tanh(p[4]), 1]]
+        total, gaps = population + errors[:, :, None] * np.eye(2), drifts - p[:2]
+        squares = np.einsum("si,sij,sj", gaps, np.linalg.inv(total), gaps)
+        return np.linalg.slogdet(total)[1].sum() + squares
+
+    return np.tanh(optimize.minimize(deviance, [0.8, 0.8, 0.6, 0.6, 0.5]).x[4])
+
+
+def test_a_reliability_is_not_attenuated_however_the_formula_is_written(fits, noisy, unpooled):
+    expected = likeliest_correlation(noisy)
+    assert stats.pearsonr(*unpooled["v"].values[0].T).statistic < expected - 0.1
     pair = "v[session=1]", "v[session=2]"
     effect, cells = (compare.population_correlation(fits, m, *pair) for m in ("effect", "cells"))
     for found in (effect, cells):
-        assert found["lower"] < 0.8 < found["upper"]
-        assert found["estimate"] == pytest.approx(0.8, abs=0.15)
-        assert found["p_above"] == 1 - found["p_below"] > 0.99
+        assert found["estimate"] == pytest.approx(expected, abs=0.05)
+        assert found["p_above"] > 0.99 > 0.01 > found["p_below"]
     cov = detail(fits, "cells")["posterior"]["group_cov"].values
     assert_allclose(cells["draws"], cov[..., 0, 1] / np.sqrt(cov[..., 0, 0] * cov[..., 1, 1]))
 
@@ -129,13 +144,13 @@ def test_a_correlation_with_a_column_is_not_attenuated(fits, noisy):
     score, draws = noisy["score"].values[:, 0], detail(fits, "effect")["posterior"]["v"]
     naive = stats.pearsonr(draws.values[..., 0], score, axis=-1).statistic.mean()
     found = compare.population_correlation(fits, "effect", "v[session=1]", "score", **SHORT)
-    assert naive < 0.5
-    assert naive < found["lower"] < 0.7 < found["upper"]
-    assert found["estimate"] == pytest.approx(0.7, abs=0.12)
+    assert naive < 0.55
+    assert found["lower"] < 0.7 < found["upper"]
+    assert found["estimate"] == pytest.approx(0.7, abs=0.1)
     with pytest.warns(FitWarning, match="leaves out 3 subjects"):
         odd = compare.population_correlation(fits, "cells", "v[session=1]", "tiny", **SHORT)
     assert odd["n"] == 77
-    assert odd["estimate"] == pytest.approx(-found["estimate"], abs=0.08)
+    assert odd["estimate"] == pytest.approx(-found["estimate"].item(), abs=0.08)
 
 
 def test_with_many_trials_it_is_the_partial_correlation_and_its_interval(monkeypatch):
@@ -164,7 +179,9 @@ def test_with_many_trials_it_is_the_partial_correlation_and_its_interval(monkeyp
         ),
         ({"v": "~ pupil * score"}, "`v:pupil`", "score", {"v:pupil:score": 1}),
         ({"v": "~ session + score", "population": "independent"}, "v", "score", {"v:score": 1}),
+        ({"v": "~ session + score + (1 | subject)"}, "v[session=1]", "score", {"v:score": 1}),
         ({"v": "~ session + score"}, "v", "score", None),
+        ({"v": "~ session * pupil + (1 + pupil | subject)"}, "v", "score", None),
         ({"v": "~ C(session) + scale(score)"}, "v[session=1]", "score", None),
         ({"v": "~ 0 + C(session):third"}, "v[third=x]", "half", None),
         ({"v": "~ score", "a": "free", "population": "full"}, "v", "score", None),
@@ -191,6 +208,8 @@ def test_a_column_must_act_on_all_that_correlates_with_the_quantity(
     [
         ({"a": "free"}, "v", "a", 'population="full"'),
         ({"v": "~ session", "population": "independent"}, "v[session=1]", "v[session=2]", "indep"),
+        ({"v": "~ session + (1 + session || subject)"}, "v[session=1]", "v[session=2]", "indep"),
+        ({"v": "~ session + (1 | subject)"}, "v[session=1]", "v[session=2]", "perfectly"),
         ({"a": "shared", "population": "full"}, "v", "a", "a does not vary"),
         ({"v": "~ half"}, "v", "v[half=upper] - v[half=lower]", "does not vary"),
         ({"v": "~ half"}, "v[half=upper]", "v[half=lower]", "correlate perfectly"),

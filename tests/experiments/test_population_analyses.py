@@ -37,7 +37,8 @@ def test_the_report_has_factors_correlations_and_the_population(study_file, tmp_
     )
     experiment = load_experiment(study_file(body, HEAD))
     print_plan(experiment)
-    assert "independent" in capsys.readouterr().out
+    plan = capsys.readouterr().out
+    assert all(word in plan for word in ("population", "independent", "Beta(2,"))
     outcome = run(experiment, tmp_path / "out", quiet=True, n_jobs=1)
     fits, tables = outcome.study.fits("pilot"), outcome.tables
     assert ddmx.Spec.from_fits(fits, "full").correlation_shape == 2
@@ -51,7 +52,7 @@ def test_the_report_has_factors_correlations_and_the_population(study_file, tmp_
     assert tables["drift_sensitivity"]["pvalue"].isna().all()
     page = html.unescape(outcome.report.read_text(encoding="utf-8"))
     assert "“apart” took all coefficients as independent over subjects" in page
-    assert "(the prior on each correlation r was proportional to (1 − r²)^1)" in page
+    assert "all parameters correlate over subjects, with a Beta(2, 2) prior" in page
     assert "prior weights of 3 for apart and 1 for full" in page
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 
 import ddmx
-from ddmx.experiments.output.overview import correlation_prior, count_trials, diagnostics_of
+from ddmx.experiments.output.overview import count_trials, diagnostics_of
 from ddmx.experiments.study import Study
 from ddmx.experiments.units import Key, Unit
+from ddmx.inference.formulas.formula import read_formula
 from ddmx.inference.results.tree import settings_of
 from ddmx.report.wording import counted, listed
 
@@ -129,16 +130,19 @@ def _population(study: Study, key: Key) -> str:
     if not study.estimator(*key).registered.sampled:
         return ""
     spec = study.units[key].spec()
-    text = POPULATIONS[spec.population]
-    if not (prior := correlation_prior(spec)):
-        return text
-    apart = [
-        name
-        for name, role in spec.free.items()
-        if "||" in role.formula or (role.prior and role.prior.pool_spread)
-    ]
-    text += f", except as declared for {listed(apart)}" if apart else ""
-    return f"{text} (the prior on each correlation r was {prior})"
+    if spec.population == "independent" or (spec.population == "parameter" and not spec.columns):
+        return POPULATIONS["independent"]
+    text, shape = POPULATIONS[spec.population], spec.correlation_shape
+    if apart := [name for name, role in spec.free.items() if _keeps_some_apart(role)]:
+        text += f", except as declared for {listed(apart)}"
+    prior = "uniform" if shape == 1 else f"Beta({shape:g}, {shape:g})"
+    return f"{text}, with a {prior} prior from −1 to 1 on each correlation"
+
+
+def _keeps_some_apart(role: ddmx.Free) -> bool:
+    bars = read_formula(role.formula).by_subject
+    pooled = role.prior is not None and role.prior.pool_spread
+    return pooled or len(bars) > 1 or any(bar.uncorrelated for bar in bars)
 
 
 def _estimator(study: Study, key: Key) -> str:

@@ -119,18 +119,8 @@ def _exclusions(study: Study) -> Iterator[tuple[str, str, str, int]]:
             yield data, scope, why, n
 
 
-def correlation_prior(spec: ddmx.Spec) -> str:
-    """Return the prior of each correlation over subjects, or nothing if there are none."""
-    if spec.population == "independent":
-        return ""
-    shape = spec.correlation_shape
-    return "uniform" if shape == 1 else f"proportional to (1 − r²)^{shape - 1:g}"
-
-
 def _population(unit: Unit) -> dict[str, str]:
-    spec = unit.spec()
-    stated = {"population": spec.population, "correlation_prior": correlation_prior(spec)}
-    return stated if unit.estimator.registered.sampled else {}
+    return {"population": unit.spec().population} if unit.estimator.registered.sampled else {}
 
 
 def _naming(unit: Unit) -> dict[str, Any]:

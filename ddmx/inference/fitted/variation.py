@@ -172,19 +172,16 @@ class Variation:
     def _linked_to(self, text: str) -> Bools:
         """Mark the coordinates that correlate with any part of a quantity."""
         space, parts = self.space, self._varying(text) != 0
-        self._require_seen_together(parts, text)
+        self._require_linked(parts, text)
         return np.isin(space.correlated, space.correlated[parts]) & ~space.shared
 
     def _require_linked(self, parts: Bools, what: str) -> None:
         if len(np.unique(self.space.correlated[parts])) > 1:
             raise DdmxError(
-                f"This model takes {what}, or parts of them, as independent over subjects, so it "
-                'cannot estimate their correlation. Fit it with population="full", and without || '
-                "in their formulas or pool_spread in their priors."
+                f"This model takes coefficients behind {what} as independent over subjects, so it "
+                'cannot estimate that correlation. Fit it with population="full", at most one '
+                "subject term in a formula, no || and no pool_spread."
             )
-        self._require_seen_together(parts, what)
-
-    def _require_seen_together(self, parts: Bools, what: str) -> None:
         seen = self.space.own[:, parts & self.space.own.any(axis=0)]
         if not (seen.T @ seen).all():
             raise DdmxError(
