@@ -58,7 +58,9 @@ def model_items(study: Study) -> Iterator[Table]:
 def settings_table(study: Study) -> Table:
     """Return the resolved options of every fit."""
     rows = [
-        _naming(unit) | {option: unit.description.attrs[option] for option in OPTIONS}
+        _naming(unit)
+        | {option: unit.description.attrs[option] for option in OPTIONS}
+        | _population(unit)
         for unit in study.units.values()
     ]
     return Table("Options of each fit", _informative(rows), name="options")
@@ -118,6 +120,10 @@ def _exclusions(study: Study) -> Iterator[tuple[str, str, str, int]]:
         for (why, n), names in models.items():
             scope = "all fits" if names == study.models(data) else f"fits of {', '.join(names)}"
             yield data, scope, why, n
+
+
+def _population(unit: Unit) -> dict[str, str]:
+    return {"population": unit.spec().population} if unit.estimator.registered.sampled else {}
 
 
 def _naming(unit: Unit) -> dict[str, Any]:
