@@ -64,7 +64,7 @@ def _likelihood(wfpt: object, task: str, values: dict[str, float], least: int) -
     n = 12_800
     signed = _signed(values, n)
     free = {name: "free" if value else 0 for name, value in values.items()}
-    spec = ddmx.Spec(**free, rt_resolution=0, outlier_window=5)
+    spec = ddmx.Spec(**free, p_outlier=0.05, rt_resolution=0, outlier_window=5)
     theirs = partial(wfpt.wiener_like, p_outlier=0.05, w_outlier=0.1)
 
     def ours(part: np.ndarray) -> partial:
