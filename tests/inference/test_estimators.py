@@ -1,6 +1,5 @@
 """Every registered model through every registered estimator, and what a new estimator gets."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
