@@ -44,7 +44,7 @@ ESTIMATES = '[[analyses]]\nkind = "estimates"\n'
         ("", DDM + CRITERIA + 'models = ["x"]', "Unknown model 'x'"),
         ("", DDM + '[models.n]\nlike = "m"\nkeep = {block = 1}\n' + CRITERIA, "cannot be compared"),
         ("", DDM + ESTIMATES + 'parameters = ["sv"]', "Unknown estimated parameter 'sv'"),
-        ("", DDM + ESTIMATES + 'split = "block"', "subject 1 of pilot has 2"),
+        ("", DDM + ESTIMATES + 'split = "block"', "A split of pilot.*subject 1 has 2"),
     ],
 )
 def test_a_faulty_file_is_refused_before_fitting(study_file, head, body, message):
