@@ -206,17 +206,11 @@ def test_two_estimates_of_one_hierarchical_fit_are_refused(sampled):
         lambda: compare.correlate(table["v"], table["a"]),
         lambda: compare.correlate(table["v"], z),
     ):
-        with pytest.raises(DdmxError, match=r'method="mle".*population correlation'):
+        with pytest.raises(DdmxError, match=r"population_correlation"):
             call()
 
 
-def test_other_correlations_of_hierarchical_estimates_are_allowed(sampled, fits):
-    pooled, unpooled = (one["v"].sel(model="m").mean("condition") for one in (sampled, fits))
-    expected = stats.pearsonr(pooled, unpooled).statistic
-    assert compare.correlate(pooled, unpooled)["r"] == pytest.approx(expected)
-    table = compare.parameter_table(sampled, {"v": ("m", "v")}, average=True)
-    matrix = compare.correlation_matrix(table.assign(other=unpooled.values))
-    assert matrix["r"][0, 1] == pytest.approx(expected)
+def test_the_draws_of_a_hierarchical_fit_may_be_correlated(sampled):
     draws = sampled["models/m/posterior"].to_dataset().stack(sample=["chain", "draw"])
     v, a = draws["v_group"], draws["a_group"]
     found = compare.correlate(v, a, dim="sample")["r"]

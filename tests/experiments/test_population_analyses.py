@@ -2,11 +2,12 @@ import html
 
 import numpy as np
 import pytest
-from ddmx.experiments.output.plan import print_plan
 
 import ddmx
 from ddmx import DdmxError
 from ddmx.experiments import check, load_experiment, run
+from ddmx.experiments.output.overview import print_plan
+from ddmx.experiments.planning import check
 
 MODELS = """
 [models.apart]
@@ -36,7 +37,7 @@ def test_the_report_has_factors_correlations_and_the_population(study_file, tmp_
         'kind = "drift_sensitivity"\nmodels = ["apart"]',
     )
     experiment = load_experiment(study_file(body, HEAD))
-    print_plan(experiment)
+    print_plan(experiment := experiment, check(experiment))
     plan = capsys.readouterr().out
     assert all(word in plan for word in ("population", "independent", "Beta(2,"))
     outcome = run(experiment, tmp_path / "out", quiet=True, n_jobs=1)
