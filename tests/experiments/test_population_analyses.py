@@ -7,7 +7,6 @@ import ddmx
 from ddmx import DdmxError
 from ddmx.experiments import check, load_experiment, run
 from ddmx.experiments.output.overview import print_plan
-from ddmx.experiments.planning import check
 
 MODELS = """
 [models.apart]
