@@ -5,7 +5,7 @@ import pytest
 
 import ddmx
 from ddmx import DdmxError
-from ddmx.experiments import check, load_experiment, run
+from ddmx.experiments import check, list_analyses, load_experiment, run
 from ddmx.experiments.output.overview import print_plan
 
 MODELS = """
@@ -71,3 +71,13 @@ def test_the_report_has_factors_correlations_and_the_population(study_file, tmp_
 def test_mistakes_are_found_before_any_fit(study_file, analysis, head, message):
     with pytest.raises(DdmxError, match=message):
         check(study_file(with_analyses(analysis), head))
+
+
+def test_every_analysis_words_its_methods_under_its_defaults():
+    texts = {
+        kind: cls().methods()
+        for kind, cls in list_analyses().items()
+        if not any(field.is_required() for field in cls.model_fields.values())
+    }
+    assert texts["bayes_factors"].endswith("equal prior odds.")
+    assert all(text.endswith(".") for text in texts.values() if text)

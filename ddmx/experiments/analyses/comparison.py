@@ -128,8 +128,8 @@ class BayesFactors(AgainstBaseline):
         yield from grids("Bayes factors", study.data, draw, caption=caption, size=size)
 
     def methods(self) -> str:
-        weights = listed(f"{weight:g} for {name}" for name, weight in (self.prior or {}).items())
-        odds = f"prior weights of {weights}" if weights else "equal prior odds"
+        weights = [f"{weight:g} for {name}" for name, weight in (self.prior or {}).items()]
+        odds = f"prior weights of {listed(weights)}" if weights else "equal prior odds"
         return (
             "Bayes factors came from marginal likelihoods estimated by bridge sampling, and were "
             "also found with the priors on effects half and twice as wide; posterior model "
