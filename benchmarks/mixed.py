@@ -36,14 +36,15 @@ def covers(r: float, formula: str, seed: int) -> bool:
     return bool(found["lower"] <= r <= found["upper"])
 
 
-def rejects(formula: str, seed: int) -> bool:
+def rejects(seed: int) -> bool:
     """Whether two kinds of item that do not differ seem to: 16 subjects × 60 items of SD 0.4."""
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(product(range(16), range(60)), columns=["subject", "item"])
     table["kind"] = np.where(table["item"] % 2, "word", "name")
     v = rng.normal(1.3, 0.4, 16)[table["subject"]] + rng.normal(0, 0.4, 60)[table["item"]]
     trials = ddmx.read_trials(answered(table, v, rng), quiet=True)
-    fits = ddmx.fit(trials, {"m": ddmx.Spec(v=formula)}, "hierarchical", seed=seed, **SHORT)
+    spec = ddmx.Spec(v="~ kind + (1 | subject) + (1 | item)")
+    fits = ddmx.fit(trials, {"m": spec}, "hierarchical", seed=seed, **SHORT)
     return bool(ddmx.compare.group_contrast(fits, "v", "kind")["p_two_sided"] < 0.05)
 
 
@@ -60,10 +61,9 @@ def main() -> int:
             print(f"Coverage of r = {r} with v {formula}: {rate:.1%}", flush=True)
             gaps.append(abs(rate - 0.95))
     if "items" in arguments.parts:
-        for formula in ("~ kind + (1 | subject) + (1 | item)", "~ kind + (1 | subject)"):
-            rate = np.mean([rejects(formula, seed) for seed in seeds])
-            print(f"False positives with v {formula}: {rate:.1%}", flush=True)
-            gaps.append(abs(rate - 0.05) * ("item" in formula))
+        rate = np.mean([rejects(seed) for seed in seeds])
+        print(f"False positives for a between-item effect: {rate:.1%}", flush=True)
+        gaps.append(abs(rate - 0.05))
     return int(max(gaps) > 3 * np.sqrt(0.05 * 0.95 / len(seeds)))
 
 
