@@ -10,8 +10,9 @@ from ddmx.inference.design.design import Design, joined
 from ddmx.inference.likelihood import Likelihood
 
 BLOCK_VALUES = 2**21
-_CELLS_AT_ONCE = 2**15
-"""Both bound the memory in use, a block to 16 MB. Neither changes a result."""
+"""This bounds the memory in use, a block to 16 MB. It changes no result."""
+_VALUES_PER_CELL = 64
+"""Room for a cell's parameter values and their slopes, so that they too fit in a block."""
 
 
 class PointwiseDraws:
@@ -41,7 +42,7 @@ class PointwiseDraws:
         used = np.unique(item[item >= 0])
         part.layout = part.layout._replace(item=np.where(item < 0, -1, used.searchsorted(item)))
         rows, out = part.order[begin:end], np.empty((end - begin, len(self.coefs)))
-        step = max(1, _CELLS_AT_ONCE // len(part.layout.sign))
+        step = max(1, BLOCK_VALUES // (_VALUES_PER_CELL * len(part.layout.sign)))
         for first in range(0, len(self.coefs), step):
             some = slice(first, first + step)
             coefs = joined(self.coefs[some, subject], self._item_effects[some, used]).astype(float)
