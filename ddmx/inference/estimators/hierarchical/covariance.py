@@ -21,6 +21,14 @@ from ddmx.inference.estimators.hierarchical.population import Population
 from ddmx.solvers.compiled.decorators import inline, kernel
 
 
+def spread_information(error: Floats | float, scale: Floats | float) -> Floats:
+    """Return about the inverse of the prior variance of a spread's ``u``, and at least 4.
+
+    A half-normal's SD is 0.6 of its scale.
+    """
+    return np.maximum(4, (error / (0.6 * scale)) ** 2)
+
+
 class Chart(NamedTuple):
     """The meaning of ``theta``. ``power`` is each number's shape parameter under the prior."""
 
@@ -53,11 +61,9 @@ class Chart(NamedTuple):
 
     @property
     def prior_information(self) -> Floats:
-        """About the inverse of each number's prior variance, and at least 4 for a ``u``."""
+        """About the inverse of each number's prior variance."""
         _, pair, diagonal = self.split(self.power)
-        return np.r_[
-            np.maximum(4, (self.error / (0.6 * self.scale)) ** 2), pair - 0.8, 2 * diagonal
-        ]
+        return np.r_[spread_information(self.error, self.scale), pair - 0.8, 2 * diagonal]
 
     def locate(self, population: Population, covariance: Floats) -> Floats:
         """Return the ``theta`` of a covariance."""

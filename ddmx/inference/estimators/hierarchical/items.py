@@ -13,6 +13,7 @@ import numpy as np
 
 from ddmx.arrays import Floats
 from ddmx.inference.design.space import Space
+from ddmx.inference.estimators.hierarchical.covariance import spread_information
 from ddmx.inference.likelihood import Likelihood
 
 
@@ -68,7 +69,7 @@ class ItemMap:
     def step(self) -> float:
         """About the posterior SD of ``u``."""
         information = 2 * self._free * np.tanh(self.centre) ** 2
-        return float(information + max(4, (self.error / (0.6 * self.scale)) ** 2)) ** -0.5
+        return float(information + spread_information(self.error, self.scale)) ** -0.5
 
     @property
     def effects(self) -> Floats:
